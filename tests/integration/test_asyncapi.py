@@ -15,7 +15,17 @@ from tests.probing import PROBE, new_id, plan, step
 from tools import asyncapi
 
 DOCUMENT = yaml.safe_load(asyncapi.TARGET.read_text(encoding="utf-8"))
-INTERNAL_VERBS = {"explain", "forget", "status", "role", "chunk", "dead-letters", "workflows", "workflow-history"}
+INTERNAL_VERBS = {
+    "explain",
+    "forget",
+    "status",
+    "role",
+    "chunk",
+    "dead-letters",
+    "workflows",
+    "workflow-history",
+    "outline",
+}
 INTERNAL_VERBS |= {"catalog"}
 POLICY = """
 callers:

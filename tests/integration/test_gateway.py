@@ -379,19 +379,29 @@ async def test_a_thousand_clients_that_vanish_leave_nothing_behind(mesh, gateway
     assert events_in((await alice.get(f"/job/{task_id}/stream")).text)[-1]["data"]["status"] == "completed"
 
 
-async def test_the_console_gets_statuses_also_of_a_large_plan_and_from_the_middle(alice, bob, operator):
+async def test_the_console_gets_the_outline_of_a_large_plan_and_only_of_a_task_that_it_may_see(alice, bob, operator):
     large = [step(name, "read", value="x" * 40_000) for name in "ab"]
     task_id = (await alice.post("/job?wait=60", json=plan(*large))).json()["task_id"]
     about = {"task_id": task_id, "owner": "alice"}
 
-    events = (await operator.get("/console-api/history", params=about)).json()["events"]
-    later = events_in((await operator.get("/console-api/stream", params=about | {"after": 3})).text)
+    stream = await operator.get("/console-api/stream", params=about)
+    cut, whole = [
+        (await operator.get("/console-api/outline", params=about | {"part": "step", "step": "a", "whole": each})).json()
+        for each in (False, True)
+    ]
 
-    assert (events[1]["data"]["steps"], events[1]["statuses"]) == (None, {"a": "pending", "b": "pending"})
-    assert events[-1]["statuses"] == {"a": "completed", "b": "completed"}
-    assert later == events[3:]
-    for route in ("history", "stream"):
-        assert refusal(await bob.get(f"/console-api/{route}", params=about)) == (404, "not_found")
+    rows = json.loads(stream.text.removeprefix("data:"))["steps"]["rows"]
+    assert {row["id"]: row["status"] for row in rows} == {"a": "completed", "b": "completed"}
+    assert ("value" in cut["input"], whole["input"]["value"]) == (False, large[0]["input"])
+    for route, more in (("outline", {"part": "steps"}), ("stream", {})):
+        assert refusal(await bob.get(f"/console-api/{route}", params=about | more)) == (404, "not_found")
+    for wrong, expected in (
+        ({"part": "step", "step": "c"}, (404, "not_found")),
+        ({"part": "event", "offset": 999}, (404, "not_found")),
+        ({"part": "steps", "offset": -1}, (400, "invalid_input")),
+        ({"part": "all"}, (400, "invalid_input")),
+    ):
+        assert refusal(await operator.get("/console-api/outline", params=about | wrong)) == expected
 
 
 async def test_the_client_s_reply_types_name_the_fields_that_arrive(mesh, gateway):

@@ -48,3 +48,15 @@ async def book(seat: int) -> dict[str, int]:
 async def look(seat: int) -> dict[str, int]:
     """Look at a seat."""
     return await book(seat)
+
+
+@agent.tool(**harmless, exclusive="form")
+async def stamp(form: int, until: str) -> dict[str, bool]:
+    """Stamp a form, one call at a time, once a file exists."""
+    return await hold(until)
+
+
+@agent.tool(**harmless, secret=["password"])
+async def unlock(door: str, password: str) -> dict[str, object]:
+    """Try a password on a door."""
+    return {"door": door, "opened": password == "open sesame"}

@@ -170,7 +170,7 @@ def test_approvals_of_items_and_undos_are_decided_and_undos_show_their_results(v
     )
     page = visit("local", f"task?id={task_id}")
 
-    expect(node(page, "pay")).to_have_text("Each: refund0 of 1Waiting")
+    expect(node(page, "pay")).to_have_text("Each: refundpayWaiting0 of 1")
     button(page.locator(".approval", has_text="pay[0]"), "Approve").click()
     undo = page.locator(".approval", has_text="to undo pay[0]")
     expect(undo).to_be_visible()

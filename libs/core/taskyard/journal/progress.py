@@ -1,4 +1,4 @@
-"""Each step's status, for a follower of a task's events: the command's tree, the gateway and the console.
+"""Each step's status, for a follower of a task's events: the command's tree, and the gateway's protocols.
 
 It runs the planner's own fold, so a new kind of step or wait gets a status with no change to those who show it.
 """
@@ -135,25 +135,29 @@ class Progress:
     def _progress_of(self, state: State, step: StepState, *, was_open: bool) -> StepProgress:
         if step.phase in (Phase.WAITING, Phase.RUNNING, Phase.LOOPING):
             self._begun.add(step.id)
-        begun, wait = step.id in self._begun, _wait_of(state, step)
-        status: StepStatus
-        if step.id in self._cut_short or (was_open and state.finish):
-            is_planned = state.finish is not None and state.finish.status == "planned"
-            status = "cancelled" if begun else "planned" if is_planned else "skipped"
-        elif step.outcome is Outcome.NOT_TAKEN:
-            status = "not_taken"
-        elif step.outcome:
-            is_reused = not begun and step.succeeded and (step.began_at is None or step.id in state.plans[0].reused)
-            status = "reused" if is_reused else _ended_as(step.error)
-        else:
-            # The pause before a retry counts as work, as it does for the task's clock.
-            status = "waiting" if wait and wait.stops_clock else "running" if begun else "pending"
+        is_cut_short = step.id in self._cut_short or (was_open and state.finish is not None)
+        status = status_in(state, step, has_begun=step.id in self._begun, is_cut_short=is_cut_short)
         just_ended = was_open and step.outcome is not None
-        found = StepProgress(step.shown, step.role, status, just_ended, step.ran_on, wait, step.error)
+        found = StepProgress(step.shown, step.role, status, just_ended, step.ran_on, wait_of(state, step), step.error)
         if isinstance(step, EachStep) and step.items is not None:
             items = len(step.items) - step.open_items, len(step.items)
             return found._replace(items=items, items_not_taken=self._items_not_taken[step.id])
         return found._replace(loop=step.loop.id if step.loop else None, undoes=step.undoes)
+
+
+def status_in(state: State, step: StepState, *, has_begun: bool, is_cut_short: bool) -> StepStatus:
+    """A step's status. It `is_cut_short` if its task stopped or ended before it did."""
+    if is_cut_short:
+        is_planned = state.finish is not None and state.finish.status == "planned"
+        return "cancelled" if has_begun else "planned" if is_planned else "skipped"
+    if step.outcome is Outcome.NOT_TAKEN:
+        return "not_taken"
+    if step.outcome:
+        is_reused = not has_begun and step.succeeded and (step.began_at is None or step.id in state.plans[0].reused)
+        return "reused" if is_reused else _ended_as(step.error)
+    # The pause before a retry counts as work, as it does for the task's clock.
+    wait = wait_of(state, step)
+    return "waiting" if wait and wait.stops_clock else "running" if has_begun else "pending"
 
 
 def status_of(result: StepResult) -> StepStatus:
@@ -171,6 +175,6 @@ def _ended_as(error: Error | None) -> StepStatus:
     return "completed" if error is None else "skipped" if error.code == "skipped" else "failed"
 
 
-def _wait_of(state: State, step: StepState) -> Wait | None:
+def wait_of(state: State, step: StepState) -> Wait | None:
     """The step's own wait, or else that of a sub-task which its tool started."""
     return step.wait or next(filter(None, (state.waits.get((step.id, each)) for each in step.subtasks)), None)

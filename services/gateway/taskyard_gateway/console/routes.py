@@ -1,22 +1,15 @@
 """The console's static files, and the routes that it needs beyond REST."""
 
-import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Mapping
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
 from taskyard import TaskyardError
-from taskyard_gateway.console.events import EventReader
-from taskyard_gateway.console.markdown import tree_of
+from taskyard_gateway.console import outline
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_response
-from taskyard_gateway.http.sse import KEEP_ALIVE, event_stream, update_frame
 
-_EVENTS_A_TURN = 200
 _STATIC = Path(__file__).with_name("static")
 # Not `mimetypes`, which trusts the machine's own table.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -49,50 +42,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
         return _file(request, files[name], Path(name).suffix)
 
     # Everything under /console/ is open, and these need a login.
-    @app.get("/console-api/answer", include_in_schema=False)
-    async def answer_tree(request: Request, task_id: str, owner: str = "") -> Response:
-        async with gateway.client_for_task(request.state.caller, task_id, owner) as client:
-            result = await client.get(task_id, owner=owner or None)
-        return json_response(await asyncio.to_thread(tree_of, result.answer))
-
-    @app.get("/console-api/history", include_in_schema=False)
-    async def history(request: Request, task_id: str, owner: str = "") -> Response:
-        """As `GET /job/{id}?events=true`, and each event has the additions of `EventReader`."""
-        async with gateway.client_for_task(request.state.caller, task_id, owner) as client:
-            found = await client.history(task_id, owner=owner or None)
-        reader, events = EventReader(partial(read_as, owner or request.state.caller)), []
-        for event in found["events"]:
-            events.append({**event, **await reader.additions(event)})
-            if len(events) % _EVENTS_A_TURN == 0:
-                await asyncio.sleep(0)  # A long loop's events must not hold up other requests.
-        return json_response({**found, "events": events})
-
-    @app.get("/console-api/stream", include_in_schema=False)
-    async def stream(request: Request, task_id: str, owner: str = "", after: int = 0) -> Response:
-        """The events above `after`, with the same additions. Those before are read too, since the fold needs them."""
-
-        async def frames() -> AsyncGenerator[bytes]:
-            reader = EventReader(partial(read_as, owner or request.state.caller))
-            async with (
-                gateway.client_for_task(request.state.caller, task_id, owner) as client,
-                client.connection.follow(task_id, owner=owner or None, notes=True) as updates,
-            ):
-                async for update in updates:
-                    if not isinstance(update, dict):
-                        yield update_frame(update)
-                        continue
-                    additions = await reader.additions(update)
-                    if update["seq"] > after:
-                        yield update_frame(update, **additions)
-                    elif update["seq"] % _EVENTS_A_TURN == 1:
-                        yield KEEP_ALIVE
-
-        return await event_stream(frames())
-
-    async def read_as(owner: str, ref: Mapping[str, Any]) -> bytes:
-        """Only its owner may read a large value. The reference is from an event that the caller was allowed to see."""
-        async with gateway.client(owner) as client:
-            return await client.read(ref)
+    outline.install(app, gateway)
 
     @app.get("/console-api/audit", include_in_schema=False)
     async def audit(request: Request, again: bool = False) -> Response:

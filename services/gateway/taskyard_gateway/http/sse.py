@@ -23,10 +23,10 @@ def frame(value: Any, *, event: str | None = None, id: str | None = None) -> byt
     return ServerSentEvent(encode(value).decode(), event=event, id=id, sep="\n").encode()
 
 
-def update_frame(update: Update, **extra: Any) -> bytes:
+def update_frame(update: Update) -> bytes:
     """An update as REST and the console send it. An event's id is its `seq`, from which a client resumes."""
     if isinstance(update, dict):
-        return frame({**update, **extra}, id=str(update["seq"]))
+        return frame(update, id=str(update["seq"]))
     if isinstance(update, StepNote):
         return frame(update, event="progress")
     return KEEP_ALIVE if update is None else frame({"text": update}, event="text")

@@ -54,12 +54,15 @@ class RecentJournals:
             self._views[journal.subject] = journal
         return journal
 
-    def keep(self, journal: Journal) -> None:
-        """Keep a cursor from `take` or `view` if its task is unfinished. Whoever took one must be done with it."""
+    def keep(self, journal: Journal, *, if_finished: bool = False) -> None:
+        """Keep a cursor from `take` or `view` if its task is unfinished. Whoever took one must be done with it.
+
+        `if_finished` is for a view that someone is reading page by page.
+        """
         self._drop(journal)
         if len(journal.entries) < _LEAST_EVENTS or (state := journal.latest()) is None:
             return
-        if state.finish:
+        if state.finish and not if_finished:
             for copy in (*self._spares.get(journal.subject, ()), self._views.get(journal.subject, journal)):
                 self._drop(copy)
             return

@@ -16,6 +16,7 @@ from taskyard_planner.api import (
     catalog_verb,
     erase_verb,
     mesh_verbs,
+    outline_verb,
     pause_verbs,
     schedule_verbs,
     signal_verb,
@@ -27,7 +28,7 @@ from taskyard_planner.api.request import Handler, Request
 from taskyard_planner.runtime.context import PlannerContext
 
 VERBS = task_verbs.verbs | signal_verb.verbs | mesh_verbs.verbs | template_verbs.verbs | workflow_verbs.verbs
-VERBS |= schedule_verbs.verbs | pause_verbs.verbs | erase_verb.verbs | catalog_verb.verbs
+VERBS |= schedule_verbs.verbs | pause_verbs.verbs | erase_verb.verbs | outline_verb.verbs | catalog_verb.verbs
 
 _PREFIX = "taskyard.control."
 _REPLY_SECONDS = 20

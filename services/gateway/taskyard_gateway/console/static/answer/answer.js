@@ -1,28 +1,43 @@
 // A Result's answer, from the tree that the gateway makes of its Markdown.
-import { chartOf } from "./chart.js";
+import { chart, isDrawable } from "./chart.js";
 import { h } from "../dom.js";
 import { icon } from "../icons.js";
 import { notice, outsideLink } from "../parts.js";
+import { save } from "./saving.js";
 
 const TAGS = new Set("p em strong s code br hr blockquote ul ol li thead tbody tr th td".split(" "));
 const NUMBER = /^[+−-]?[$€£¥]?[\d,]*\.?\d+( ?%| [a-z]+illion)?$/;
 
-export function answer({ artifacts = [], warnings = [] }, tree) {
+const letters = (text) => text.replace(/[^\p{L}\p{N}]/gu, "");
+
+/** `steps` are rows of the task's outline, by id. */
+export function answer({ artifacts = [], warnings = [] }, tree, steps = new Map()) {
+  const charts = artifacts.filter(isDrawable);
+
+  /** The answer's Mermaid is a sample of an artifact's points, so it only marks the place for that artifact's chart. */
+  function chartFor(code) {
+    const named = charts.findIndex(({ title }) => letters(code).includes(letters(title.slice(0, 60))));
+    return charts.length > 0 && chart(charts.splice(Math.max(named, 0), 1)[0]);
+  }
+
   function draw(node) {
     if (typeof node === "string") return node;
     const children = node.children.map(draw);
     if (node.tag === "a") return outsideLink(node.href, "a", children);
     if (node.tag === "table") return h("div.table", { tabindex: 0 }, aligned(h("table", children)));
-    if (node.tag === "pre")
-      return (
-        (node.language === "mermaid" && chartOf(children[0], artifacts)) || h("pre.data", { tabindex: 0 }, children)
-      );
+    if (node.tag === "pre") {
+      const isChart = node.language === "mermaid" && children[0]?.startsWith("xychart-beta");
+      return (isChart && chartFor(children[0])) || h("pre.data", { tabindex: 0 }, children);
+    }
+    // An answer names a step by its id alone, in bold.
+    const step = node.tag === "strong" && children.length === 1 && steps.get(children[0]);
+    if (step?.name && step.name !== step.id) return h("span", h("strong", children), " ", h("small", `(${step.name})`));
     if (/^h\d$/.test(node.tag)) return h("h3", children);
     return h(TAGS.has(node.tag) ? node.tag : "span", { start: node.start }, children);
   }
   const files = artifacts.filter(({ kind }) => kind === "export");
   return [
-    h("div.prose", tree.map(draw)),
+    h("div.prose", tree.map(draw), charts.map(chart)),
     warnings.length > 0 &&
       notice(
         "warn",
@@ -50,11 +65,7 @@ function aligned(table) {
   return table;
 }
 
-function download({ filename, content }) {
-  function save() {
-    const href = URL.createObjectURL(new Blob([content], { type: "text/csv" }));
-    h("a", { href, download: filename }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60e3);
-  }
-  return h("button.button.small", { type: "button", onclick: save }, icon("download"), filename);
+function download({ filename, content, media_type: type }) {
+  const onclick = () => save(filename, content, type);
+  return h("button.button.small", { type: "button", onclick }, icon("download"), filename);
 }

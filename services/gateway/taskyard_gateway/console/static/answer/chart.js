@@ -1,43 +1,13 @@
-// An answer's Mermaid chart, drawn as SVG.
+// A Result's chart artifact, drawn as SVG with a line for each series.
 import { fill, h, svg } from "../dom.js";
 
 const [HEIGHT, TOP, BOTTOM] = [190, 10, 26];
 const COLOURS = 6;
-const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 7 });
-const normalized = (text) => text.replace(/[^\p{L}\p{N}]/gu, "");
+const figure = (value) => value?.toLocaleString("en", { maximumSignificantDigits: 7 }) ?? "–";
+const isPoint = (value) => typeof value === "number";
 
-/** Null unless `code` is a line chart as the planner writes them. */
-export function chartOf(code, artifacts) {
-  const field = (pattern) => code.match(pattern)?.[1];
-  const title = field(/^\s*xychart-beta\s+title "(.*)"$/m);
-  const labels = field(/^\s*x-axis \["(.*)"\]$/m)?.split('", "');
-  const lines = [...code.matchAll(/^\s*line (?:"(.*)" )?\[(.*)\]$/gm)].map(([, name, values]) => ({
-    name,
-    values: values.split(",").map(Number),
-  }));
-  if (!title || !(labels?.length > 1) || lines.length === 0) return null;
-  if (!lines.every(({ values }) => values.length === labels.length && values.every((value) => Math.abs(value) < 1e30)))
-    return null;
-  // The Markdown has at most 30 points, and the artifact has all of them.
-  const whole = artifacts.filter(
-    ({ kind, title: name, rows }) =>
-      kind === "chart" &&
-      normalized(name) === normalized(title) &&
-      lines.every(
-        ({ values }, line) =>
-          rows?.[0][line + 1] === values[0] &&
-          rows.at(-1)[line + 1] === values.at(-1) &&
-          rows.every((row) => typeof row[line + 1] === "number"),
-      ),
-  );
-  const rows = whole.length === 1 ? whole[0].rows : null;
-  return chart(
-    title,
-    field(/^\s*y-axis "(.*)"/m) ?? "",
-    rows ? rows.map(([label]) => String(label)) : labels,
-    lines.map(({ name, values }, line) => ({ name, values: rows ? rows.map((row) => row[line + 1]) : values })),
-  );
-}
+export const isDrawable = ({ kind, rows = [] }) =>
+  kind === "chart" && rows.length > 1 && rows.some((row) => row.slice(1).some((value) => numberOf(value) !== null));
 
 /** Round numbers that enclose the values. */
 function ticksOf(values) {
@@ -52,9 +22,14 @@ function ticksOf(values) {
 /** The attributes that give a line its colour, and its dashes once the colours have run out. */
 const look = (line) => ({ "data-colour": line % COLOURS, "data-dashes": Math.floor(line / COLOURS) % 4 });
 
-function chart(title, unit, labels, lines) {
+/** A value that is missing leaves a gap in its line. One that is too large to be a JavaScript number is rounded. */
+const numberOf = (value) => (isPoint(value) ? value : value?.rawJSON ? Number(value.rawJSON) : null);
+
+export function chart({ title, unit = "", columns, rows }) {
+  const labels = rows.map(([label]) => String(label?.rawJSON ?? label));
+  const lines = columns.slice(1).map((name, line) => ({ name, values: rows.map((row) => numberOf(row[line + 1])) }));
   const last = labels.length - 1;
-  const ticks = ticksOf(lines.flatMap(({ values }) => values));
+  const ticks = ticksOf(lines.flatMap(({ values }) => values.filter(isPoint)));
   const left = 14 + 6.5 * Math.max(...ticks.map((tick) => figure(tick).length));
   const readout = h("output");
   const legend = h("ul.lines", { "aria-live": "polite" });
@@ -71,6 +46,7 @@ function chart(title, unit, labels, lines) {
     at = Math.max(0, Math.min(last, Math.round(index)));
     for (const end of ["x1", "x2"]) rule.setAttribute(end, x(at));
     for (const [line, dot] of dots.entries()) {
+      dot.setAttribute("visibility", isPoint(lines[line].values[at]) ? "visible" : "hidden");
       dot.setAttribute("cx", x(at));
       dot.setAttribute("cy", y(lines[line].values[at]));
     }
@@ -86,7 +62,9 @@ function chart(title, unit, labels, lines) {
   function draw() {
     right = plot.clientWidth - 6;
     if (right < left) return;
-    const paths = lines.map(({ values }) => `M${values.map((value, index) => [x(index), y(value)]).join("L")}`);
+    const paths = lines.map(({ values }) =>
+      values.map((value, at) => (isPoint(value) ? `${isPoint(values[at - 1]) ? "L" : "M"}${x(at)},${y(value)}` : "")).join(""),
+    );
     const gaps = Math.max(1, Math.min(last, Math.floor(right / 170)));
     const labelled = Array.from({ length: gaps + 1 }, (_, index) => Math.round((index * last) / gaps));
     const anchor = (index) => (index === 0 ? "start" : index === last ? "end" : "middle");
@@ -99,7 +77,7 @@ function chart(title, unit, labels, lines) {
       labelled.map((index) =>
         svg("text", { x: x(index), y: HEIGHT - 5, "text-anchor": anchor(index) }, labels[index].slice(0, 20)),
       ),
-      lines.length === 1 && svg("path.area", { d: `${paths[0]}V${HEIGHT - BOTTOM}H${left}z` }),
+      lines.length === 1 && lines[0].values.every(isPoint) && svg("path.area", { d: `${paths[0]}V${HEIGHT - BOTTOM}H${left}z` }),
       paths.map((d, line) => svg("path.line", { d, ...look(line) })),
       rule,
       dots,

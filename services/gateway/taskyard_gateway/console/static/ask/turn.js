@@ -54,7 +54,7 @@ export function turn(id, { me, signal, isNew, edit, onThread }) {
     [cancel.hidden, again.hidden] = [!result || ended(result) || !!record.stop, !text || !!result?.erased];
     card.hidden = !record?.steps.size;
     if (!result && !error) return;
-    fill(steps, count(record.count ?? record.steps.size, "step"));
+    fill(steps, count(record.count, "step"));
     plan.update(record);
     const step = record.steps.get(chosen);
     showDetail(versionOf(step), () => step && stepDetail(step, task));
@@ -80,7 +80,8 @@ export function turn(id, { me, signal, isNew, edit, onThread }) {
 
 /** A task that has no words goes by what its steps call. */
 function titleOf(record) {
-  const names = [...new Set([...(record?.steps.values() ?? [])].map((step) => step.capability).filter(Boolean))];
+  const calls = [...(record?.steps.values() ?? [])].filter(({ kind }) => ["tool", "workflow", "loop"].includes(kind));
+  const names = [...new Set(calls.map((step) => step.name).filter(Boolean))];
   return names.length ? names.slice(0, 5).join(", ") + (names.length > 5 ? ", …" : "") : "Task";
 }
 

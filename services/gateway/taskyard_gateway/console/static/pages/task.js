@@ -1,153 +1,139 @@
-// One task: its figures, plan, timeline, answer and events.
-import { job, newId, request } from "../api.js";
+// One task: its figures, plan, timeline, answer and events, and what can be done with it.
 import { fill, h, keyed, slot } from "../dom.js";
-import { count, duration, moment, money } from "../format.js";
-import { graph } from "../task/graph.js";
+import { count, moment } from "../format.js";
 import { icon } from "../icons.js";
+import { action, address, empty, failure, loading, notice, outsideLink, section, status } from "../parts.js";
+import { cancel, erase } from "../task/actions/ending.js";
+import { rerun, retry } from "../task/actions/rerun.js";
+import { sendSignal, signalButton } from "../task/actions/signal.js";
+import { events } from "../task/events.js";
+import { graph } from "../task/graph.js";
 import { panels } from "../task/panels.js";
-import { action, address, chip, data, facts, loading, notice, outsideLink, section, status } from "../parts.js";
+import { summary } from "../task/summary.js";
 import { timeline } from "../task/timeline.js";
 import { ended, watch } from "../task/watch.js";
 
-const EVENTS_A_PAGE = 500;
+const CLOCK_MS = 1000;
+const SEQUEL_MS = 3000;
 
 export function task({ me, query, signal }) {
   const id = query.get("id") ?? "";
   const owner = query.get("owner") === me.caller ? null : query.get("owner");
-  const [title, actions, problems, figures, log] = [
-    h("div", loading()),
-    h("div.actions"),
-    h("div"),
-    h("div"),
-    h("div.card.events"),
-  ];
-  const [showTitle, showActions, showFigures, showLog] = [slot(title), slot(actions), slot(figures), keyed(log)];
-  const [parts, lanes] = [panels(me), timeline()];
-  const plan = graph(lanes.open);
-  const moreEvents = h("button.button.small", { type: "button", onclick: () => listEvents(EVENTS_A_PAGE) });
-  const sections = {
-    plan: section("Plan", h("div.card", plan.node)),
-    timeline: section("Timeline", lanes.node),
-    answer: section("Answer", parts.answer),
-    events: h("details.section", { ontoggle: () => listEvents() }, h("summary", "Events"), log, moreEvents),
+  const page = h("div.page.task");
+  let visit;
+
+  /** After an erasure, nothing of what was drawn may stay. */
+  function load(said) {
+    visit?.abort();
+    visit = new AbortController();
+    fill(page, taskPage({ id, owner, me, said, reload: load, signal: AbortSignal.any([signal, visit.signal]) }));
+    if (said !== undefined) page.querySelector("h1").focus();
+  }
+  load();
+  return page;
+}
+
+function taskPage({ id, owner, me, said, reload, signal }) {
+  const [title, state] = [h("h1", { tabindex: -1 }, "Task"), h("p.actions", { role: "status" }, loading())];
+  const [actions, problems, figures, body] = [h("div.actions"), h("div", said), h("div"), h("div.stack")];
+  const [showState, showActions, showFigures, showBody] = [slot(state), keyed(actions), slot(figures), slot(body)];
+  const parts = panels(me);
+  const answer = section("Answer", parts.answer);
+  let latest, lanes, isAsking;
+  const plan = graph((step) => lanes.open(step));
+  const planned = section("Plan", h("div.card", plan.node));
+  const button = (kind, label, work) => action(`button.button${kind}`, label, problems, work);
+
+  const BUTTONS = {
+    trace: () => outsideLink(latest.result.trace_url, "a.button", "Open in Jaeger", icon("outside")),
+    thread: () => h("a.button", { href: address("ask", { thread: latest.record.start.thread_id, task: id }) }, "Follow up"),
+    again: () => h("a.button", { href: address("ask", { text: latest.record.start.text }) }, "Ask again"),
+    signal: () =>
+      button("", "Signal", async () => {
+        const name = await sendSignal(latest);
+        fill(problems, name && notice("good", `The signal ${name} was sent.`));
+      }),
+    cancel: () => button("", "Cancel", async () => (await cancel(latest)) && title.focus({ preventScroll: true })),
+    erase: () =>
+      button("", "Erase", async () => {
+        const done = await erase(latest);
+        if (done) reload(done.status === "erased" ? null : notice("warn", "The erasure is stored, and not yet complete. ", done.reason));
+      }),
+    retry: () => button(".primary", "Retry", () => retry(latest)),
   };
-  for (const each of Object.values(sections)) each.hidden = true;
-  const link = (other) => other && h("a", { href: address("task", { id: other, owner }) }, other);
-  const retryId = newId();
-  let latest;
-  let listedEvents = EVENTS_A_PAGE;
 
-  function listEvents(more = 0) {
-    if (!sections.events.open) return;
-    const { start, events } = latest.record;
-    showLog(
-      events.slice(0, (listedEvents += more)),
-      (event) => eventRow(event, start),
-      (event) => event.seq,
-    );
-    moreEvents.hidden = events.length <= listedEvents;
-    fill(moreEvents, `Show more of the ${count(events.length, "event")}`);
+  /** A retry runs as whoever asks for it, so that and a follow-up are its own caller's to make. */
+  function offered({ result, sequels, record: { start, stop, count: steps } }) {
+    const [isOver, isMine] = [ended(result), !owner];
+    const wanted = {
+      trace: result.trace_url,
+      signal: !isOver && !stop,
+      cancel: !isOver && !stop,
+      erase: sequels?.can_erase && !result.erased,
+      thread: isOver && isMine && start?.thread_id,
+      again: isMine && start?.text && !steps && ["failed", "cancelled"].includes(result.status) && sequels?.can_retry === false,
+      retry: isMine && sequels?.can_retry,
+    };
+    return Object.keys(wanted).filter((name) => wanted[name]);
   }
 
-  async function retry(force) {
-    try {
-      const result = await request(job(id, "retry"), {
-        body: { force },
-        headers: { "Idempotency-Key": `${retryId}${force ? "-forced" : ""}` },
-      });
-      location.hash = address("task", { id: result.task_id });
-    } catch (error) {
-      if (error.code !== "outcome_unknown") throw error;
-      const again = action("button.button.small", "Retry anyway", problems, () => retry(true));
-      fill(problems, notice("warn", h("p", error.message), again));
-    }
-  }
-
-  function buttons({ result, record: { start, stop } }) {
-    const thread = !owner && start?.thread_id;
-    const unfinished = ["failed", "partial", "cancelled"].includes(result.status);
+  function stepActions({ row, pause }) {
+    const problem = h("div");
+    const canRerun = !owner && latest.sequels?.can_rerun && !row.parent && !row.undoes && row.kind !== "model";
     return [
-      result.trace_url && outsideLink(result.trace_url, "a.button", "Open in Jaeger", icon("outside")),
-      thread && ended(result) && h("a.button", { href: address("ask", { thread, task: id }) }, "Follow up"),
-      !ended(result) &&
-        !stop &&
-        action("button.button", "Cancel", problems, () => request(job(id), { method: "DELETE", query: { owner } })),
-      // A retry runs as whoever asks for it, so it is its own caller's to make.
-      unfinished && !owner && action("button.button.primary", "Retry", problems, () => retry(false)),
+      row.pause && signalButton(latest, pause),
+      canRerun && action("button.button.small", [icon("undo"), "Rerun from here"], problem, () => rerun(latest, row.id)),
+      canRerun && problem,
     ];
   }
 
-  function summary({ result, record: { start, finish, scopes, revisions } }) {
-    const spent = finish && result.spent;
-    return h(
-      "div.card",
-      facts("figures", {
-        "Queue time": duration(start.time - start.queued),
-        "Run time": finish ? duration(finish.time - start.time) : "–",
-        Cost: spent ? money(spent.usd) : "–",
-        Tokens: spent ? spent.tokens.toLocaleString("en") : "–",
-        Revisions: String(revisions),
-      }),
-      facts("facts", {
-        Caller: start.caller,
-        Started: moment(start.time),
-        "Scopes used": scopes.size && [...scopes].map(chip),
-        "Limited to": start.scopes?.length && start.scopes.at(-1).map(chip),
-        Labels: start.labels && Object.entries(start.labels).map(([name, value]) => chip(`${name}=${value}`)),
-        "Part of": link(start.parent?.task_id),
-        "Retry of": link(start.retry_of),
-        Trace: h("code", result.trace_id),
-      }),
-    );
+  /** What came after a finished task is asked for again while one of those is under way, since it bars another. */
+  async function askForSequels() {
+    isAsking = true;
+    try {
+      latest.sequels = await latest.read("sequels");
+      latest.redraw();
+      if (latest.sequels.later.every(ended)) return;
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!error.passing) return fill(problems, failure(error));
+    }
+    setTimeout(() => signal.aborted || askForSequels(), SEQUEL_MS);
+  }
+
+  function drawBody({ result: { erased } }) {
+    if (erased) return h("div.card", empty("off", "Its content was erased", `${erased.by} erased it on ${moment(erased.at)}. The audit keeps what ran.`));
+    lanes = timeline(latest, stepActions);
+    return [planned, section("Timeline", lanes.node), answer, events(latest)];
   }
 
   function show(task) {
-    const { record, result } = (latest = task);
-    const { start } = record;
-    const waiting = result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`;
-    const own = result?.plan?.filter((step) => !step.workflow).length;
-    showTitle([result?.status, !!start, waiting, record.steps.size], () => [
-      h("h1", start?.text ?? (own ? `A plan of ${count(own, "step")}` : "Task")),
-      h("p.actions", { role: "status" }, result && status(result.status), h("code", id), waiting),
-    ]);
-    showActions([result?.status, !!start, !!record.stop], () => result && buttons(task));
+    const { record, result, sequels } = (latest = task);
+    const waiting = result?.waiting_for && !record.count && `Waiting for the ${result.waiting_for}`;
+    if (title.textContent !== titleOf(task)) fill(title, titleOf(task));
+    showState([result?.status, waiting], () => [result && status(result.status), h("code", id), waiting]);
+    const hadFocus = actions.contains(document.activeElement);
+    showActions(result ? offered(task) : [], (name) => BUTTONS[name]());
+    // The button that had the focus may be gone, as Signal is once the task has ended.
+    if (hadFocus && !actions.contains(document.activeElement)) title.focus({ preventScroll: true });
     parts.update(task);
-    sections.answer.hidden = !task.tree && !task.draft;
-    if (!start || !result) return;
-    sections.timeline.hidden = sections.events.hidden = false;
-    sections.plan.hidden = !record.steps.size;
-    showFigures([record.scopes.size, record.revisions, !!record.finish, result.status], () => summary(task));
+    answer.hidden = !task.tree && !task.draft;
+    planned.hidden = !record.count;
+    if (!record.start) return showBody(!!task.tree && "rejected", (isRejected) => isRejected && answer);
+    showBody("begun", () => drawBody(task));
+    showFigures([record.scopes, record.revisions, record.counts.subtasks, result.status, result.spent, sequels], () => summary(task));
     plan.update(record);
-    lanes.update(task);
-    listEvents();
+    if (record.finish && !isAsking) askForSequels();
   }
 
   watch(id, owner, signal, show);
-  const clock = setInterval(
-    () => latest?.result && latest.record.start && !ended(latest.result) && lanes.update(latest),
-    500,
-  );
+  const clock = setInterval(() => latest?.record.start && !ended(latest.result) && latest.redraw(), CLOCK_MS);
   signal.addEventListener("abort", () => clearInterval(clock));
-  return h(
-    "div.page",
-    h("header.heading", title, actions),
-    problems,
-    parts.trouble,
-    parts.asked,
-    parts.waits, // Below the cards, which must not move when it changes.
-    figures,
-    Object.values(sections),
-  );
+  // The waits are below the cards, which must not move when those change.
+  return [h("header.heading", h("div", title, state), actions), problems, parts.trouble, parts.asked, parts.waits, figures, body];
 }
 
-function eventRow(event, start) {
-  const name = h("b", event.type.replace("taskyard.", ""));
-  const summary = h(
-    "summary",
-    h("span.quiet", `+${duration(Date.parse(event.time) - start.time)}`),
-    name,
-    event.data.step ?? event.data.name,
-  );
-  const row = h("details", { ontoggle: () => row.children.length === 1 && row.append(data(event.data)) }, summary);
-  return row;
+function titleOf({ result, record: { start, count: steps } }) {
+  if (result?.erased) return "An erased task";
+  return start?.text ?? start?.template ?? (steps ? `A plan of ${count(steps, "step")}` : "Task");
 }

@@ -1,169 +1,123 @@
 // One step in full: what it waited for, what went in and came out, a loop's items, and its undo.
-import { fill, h } from "../dom.js";
-import { count, duration, moment, money, words } from "../format.js";
+import { h, slot } from "../dom.js";
+import { count, exact, moment, money, words } from "../format.js";
 import { icon } from "../icons.js";
-import { nameOf, noteOf, stateOf, statusOf, titleOf, waitsFor } from "./labels.js";
-import { address, chip, data, facts, notice, toneOf } from "../parts.js";
-import { codeAwaited, runTime, waitTime } from "./record.js";
+import { action, address, chip, data, facts, failure, loading, notice, toneOf } from "../parts.js";
+import { save } from "../answer/saving.js";
+import { allIn, noteOf, number, sentenceOf, timeIn } from "./labels.js";
+import { stepList } from "./steps.js";
+import { onChange, reader } from "./watch.js";
 
-const MOST_LISTED = 50;
-const URGENT = ["failed", "waiting", "running", "cancelled"];
+const SHORT_LIST = 25;
+const PAUSES = ["sleep", "signal", "question"];
 
-/** From when the steps before it had ended until it was sent, and between tries. */
-export function queued(step, record) {
-  const before = [...step.after].map((id) => record.all.get(id)?.ended ?? 0);
-  const ready = Math.max(step.planned, ...before);
-  const gaps = step.spans.map((span, index) => ({
-    kind: "queue",
-    from: step.spans[index - 1]?.to ?? ready,
-    to: span.from,
-  }));
-  return gaps.filter(({ from, to }) => to > from);
+/** A step's detail keeps itself up to date, so it need be made again only for another step. */
+export const versionOf = (step) => step?.id;
+
+/** `actionsOf` gives a detail's buttons. Its items or calls are listed in it, unless it `hasPartsBelow`. */
+export function stepDetail(step, task, actionsOf = () => null, hasPartsBelow = false) {
+  const [about, said, values, parts, buttons] = [h("div", loading()), h("div.notes"), h("div"), h("div"), h("div.actions")];
+  const node = h("div.detail", about, said, parts, values, buttons);
+  const [showAbout, showSaid, showValues, showParts, showButtons] = [about, said, values, parts, buttons].map(slot);
+  let detail;
+
+  function draw() {
+    if (!detail) return;
+    const { row } = detail;
+    const note = noteOf(row, task.record.notes);
+    showAbout([{ ...detail, input: null, output: null }, note], () => factsOf(detail, note, task));
+    showSaid([row.status, detail.cause, detail.notes, detail.pauses, detail.undone_by], () => noticesOf(detail, task));
+    showParts(!!row.parts && !hasPartsBelow, (has) => has && partsOf(row, task, actionsOf));
+    showValues([row.status, detail.input, detail.output], () => valuesOf(detail, task));
+    showButtons([row.status, row.pause, task.sequels], () => actionsOf(detail));
+  }
+
+  // What has ended changes again only if it is undone, or its workflow goes on from its failure.
+  const isSettled = () => detail?.row.ended && !detail.row.parent && !task.record.stop;
+  const wanted = () => (isSettled() ? null : ["step", { step: step.id }]);
+  const refresh = reader(task, node, wanted, (reply, error) => {
+    detail = reply ?? detail;
+    if (error && !detail) showAbout(error.message, () => failure(error));
+    draw();
+  });
+  onChange(task, node, draw);
+  refresh();
+  return node;
 }
 
-/** The steps, or if there are too many, `most` of them. Those that failed or are under way then come first. */
-export function telling(steps, most) {
-  if (steps.length <= most) return steps;
-  const chosen = new Set();
-  const isUrgent = URGENT.map((status) => (step) => [step.status, step.undoneBy?.status].includes(status));
-  for (const wanted of [...isUrgent, () => true])
-    for (const step of steps) if (chosen.size < most && wanted(step)) chosen.add(step);
-  return [...chosen];
+function factsOf(detail, note, { owner }) {
+  const { row, pause, tool, agent } = detail;
+  const hasRun = row.spans.length > 0 && !PAUSES.includes(row.kind);
+  const subtasks = detail.subtasks?.map((id) => h("a", { href: address("task", { id, owner }) }, id));
+  return facts("facts", {
+    Step: h("code", row.id),
+    Undoes: row.undoes,
+    Condition: row.condition && h("code", row.condition),
+    [{ local: "Local step", workflow: "Workflow" }[row.kind] ?? "Tool"]: tool && [tool, agent].filter(Boolean).join(" on "),
+    Version: "code_version" in detail && String(detail.code_version),
+    Progress: note,
+    [subtasks?.length > 1 ? "Sub-tasks" : "Sub-task"]: subtasks && h("span.links", subtasks),
+    Signal: pause?.signal && chip(pause.signal),
+    [row.kind === "sleep" ? "Until" : "Timeout"]: pause && moment(pause.expires_at * 1e3),
+    Scopes: detail.scopes?.map(chip),
+    Queued: hasRun && timeIn(row, "queue"),
+    Ran: timeIn(row, "run", "failed"),
+    Waited: timeIn(row, "wait", "approval"),
+    Tries: detail.tries > 1 && detail.tries,
+    Replays: detail.replays,
+    Cost: hasRun && money(detail.usd ?? 0) + (detail.tokens ? `, ${count(detail.tokens, "token")}` : ""),
+    Replica: detail.replica,
+    Undo: detail.undo && chip(detail.undo.capability),
+  });
 }
 
-/** Changes whenever a step's detail would. */
-export const versionOf = (step) =>
-  step && [
-    [step.id, step.status, step.spans, step.notes.length, step.paused.size, step.progress],
-    [step.itemTally, step.undoTally, step.callTally],
+function noticesOf({ row, reason, cause, pause, pauses = [], notes = [], not_taken: untaken, undone_by: undo }, task) {
+  const titled = (tone, title, text) => notice(tone, h("b", title), " ", text);
+  const whose = ({ task_id: id }) => (id === task.id ? "Step" : "Its sub-task's step");
+  const undone = undo && (undo.status === "completed" ? "Undone" : `Undo ${words(undo.status).toLowerCase()}`);
+  return [
+    reason && h("p.quiet", reason),
+    row.status === "reused" && titled("good", "Reused", "It succeeded in the task that this one retries, and did not run again."),
+    row.status === "not_taken" && titled("off", "Not taken", untaken?.reason ?? `Its condition is false: ${row.condition}`),
+    pause?.question && h("p.asked", pause.question),
+    !pause && pauses.map((each) => notice("hold", `${whose(each)} ${sentenceOf(each)}`)),
+    notes.map(({ kind, text }) => titled(kind === "Approved" ? "good" : "warn", kind, text)),
+    cause && titled(row.status === "dropped" ? "off" : "warn", words(cause.code), cause.message),
+    undo && titled(toneOf(undo.status), undone, `(${undo.name}) ${undo.error ?? ""}`),
   ];
-
-export function stepDetail(step, task) {
-  const { record, result, owner } = task;
-  const waited = queued(step, record).reduce((sum, { from, to }) => sum + to - from, 0);
-  const isPause = step.sleep != null || step.wait;
-  const pauses = step.ended ? [] : [...step.paused.values()].flat().slice(0, MOST_LISTED);
-  return h(
-    "div.detail",
-    facts("facts", {
-      Step: step.id,
-      Undoes: step.undoes,
-      Condition: step.if && h("code", step.if),
-      [step.local ? "Local step" : step.calls ? "Workflow" : "Tool"]:
-        step.tool && [step.tool, step.agent].filter(Boolean).join(" on "),
-      Version: step.version != null && String(step.version),
-      Progress: noteOf(step),
-      "Sub-task": step.subtask && h("a", { href: address("task", { id: step.subtask, owner }) }, step.subtask),
-      Signal: step.pause?.signal && chip(step.pause.signal),
-      [step.sleep == null ? "Timeout" : "Until"]: step.pause && moment(step.pause.expires_at * 1e3),
-      Scopes: step.scopes.size && [...step.scopes].map(chip),
-      Queued: step.spans.length && !isPause && duration(waited),
-      Ran: runTime(step) !== null && duration(runTime(step)),
-      Waited: waitTime(step) !== null && duration(waitTime(step)),
-      Tries: step.attempts > 1 && step.attempts,
-      Replays: step.replays,
-      Cost: step.spans.length && !isPause && money(step.usd) + (step.tokens ? `, ${count(step.tokens, "token")}` : ""),
-      Replica: step.replica,
-      Undo: step.undo && chip(step.undo.capability),
-    }),
-    step.reason && h("p.quiet", step.reason),
-    step.untaken && notice("off", h("b", "Not taken"), " ", step.untaken.reason),
-    step.loop &&
-      step.status === "not_taken" &&
-      notice("off", h("b", "Not taken"), ` Its condition is false: ${step.loop.if}`),
-    step.pause?.question && h("p.asked", step.pause.question),
-    pauses.map((pause) => h("p.quiet", `Its sub-task's step ${sentenceOf(pause)}`)),
-    step.notes.map(({ kind, text }) => notice(kind === "Approved" ? "good" : "warn", h("b", kind), " ", text)),
-    codeAwaited(step) && notice("hold", h("b", "Waits for other code"), " ", codeAwaited(step).differs),
-    step.error && notice(step.status === "dropped" ? "off" : "warn", h("b", words(step.error.code)), " ", step.error.message),
-    step.undoneBy && undoNotice(step.undoneBy),
-    step.items ? items(step, task) : values(step, isPause, result),
-    step.calls?.length > 0 && calls(step, task),
-  );
 }
 
-export const sentenceOf = (pause) =>
-  `${pause.step} ${waitsFor(pause)}` +
-  (pause.code ? `. ${pause.code}` : pause.queue ? "." : `, until ${moment(pause.expires_at * 1e3)}.`);
+/** A long list opens at what has failed, which is what one looks for in it. */
+function partsOf({ id, kind, parts }, task, actionsOf) {
+  const status = parts.failed && allIn(parts) > SHORT_LIST ? "failed" : null;
+  const detailOf = (step) => stepDetail(step, task, actionsOf, step.has_parts_below);
+  const list = stepList(task, { part: "parts", step: id, noun: kind === "loop" ? "items" : "calls", status, detailOf });
+  return h("div.card.parts", list.node);
+}
 
-function values(step, isPause, result) {
+function valuesOf(detail, task) {
+  const { row, input, output, not_taken: untaken } = detail;
   const part = (title, body) => h("div", h("h3", title), body);
-  const read = step.untaken?.values;
-  if (step.status === "not_taken") return read && part("Its condition read", data(read));
-  const whole = step.undoes ? result?.undone?.[step.undoes] : result?.results?.[step.id];
-  const output = step.large ? whole?.output : step.output;
-  if (isPause && !step.large) return output && part("Output", data(output));
+  const shown = (name) => (detail[name].size ? beginningOf(name, detail, task) : data(detail[name].value));
+  if (row.status === "not_taken")
+    return Object.keys(untaken?.values ?? {}).length > 0 && part("Its condition read", data(untaken.values));
+  if (PAUSES.includes(row.kind)) return output && part("Output", shown("output"));
   return h(
     "div.pair",
-    !isPause && !step.local && part("Input", data(step.task ?? step.input)),
-    part("Output", output != null ? data(output) : h("p.quiet", step.large ? "Too large for an event." : "None.")),
+    input && row.kind !== "local" && part(row.kind === "loop" ? "Input of each item" : "Input", shown("input")),
+    part("Output", output ? shown("output") : h("p.quiet", row.ended ? "None." : "None yet.")),
   );
 }
 
-const undoWords = ({ status }) => (status === "completed" ? "Undone" : `Undo ${words(status).toLowerCase()}`);
-const undoNotice = (undo) =>
-  notice(toneOf(undo.status), h("b", undoWords(undo)), ` (${undo.capability}) `, undo.error?.message);
-
-const counts = (tally) => Object.entries(tally).filter(([, n]) => n);
-const named = (tally, name) => counts(tally).map(([status, n]) => [name(status), n.toLocaleString("en")]);
-
-/** Up to `most` of a workflow's calls, in the order in which it made them. */
-export const callsOf = (workflow, most) =>
-  telling(workflow.calls ?? [], most).toSorted((a, b) => a.position - b.position);
-
-/** The timeline lists the calls of a step of the plan, so they are listed here only for an item or an undo. */
-function calls(workflow, task) {
-  let top = workflow;
-  while (top.parent) top = top.parent;
-  const listed = top.loop || top.undoes ? callsOf(workflow, MOST_LISTED) : [];
-  return [
-    facts("facts.tally", {
-      Calls: workflow.calls.length.toLocaleString("en"),
-      ...Object.fromEntries(named(workflow.callTally, words)),
-    }),
-    listed.length > 0 &&
-      h(
-        "div.card.items",
-        listed.map((call) => itemRow(call, task)),
-      ),
-  ];
-}
-
-function items(loop, task) {
-  const listed = telling(loop.items, MOST_LISTED);
-  const left = loop.items.length - listed.length;
-  return [
-    facts("facts.tally", {
-      Items: loop.items.length.toLocaleString("en"),
-      ...Object.fromEntries(named(loop.itemTally, words)),
-      ...Object.fromEntries(named(loop.undoTally ?? {}, (status) => `Undos ${words(status).toLowerCase()}`)),
-    }),
-    listed.length > 0 &&
-      h(
-        "div.card.items",
-        listed.map((item) => itemRow(item, task)),
-      ),
-    left > 0 &&
-      h("p.quiet", `The list leaves out ${count(left, "item")}. Those that failed or are under way come first.`),
-  ];
-}
-
-function itemRow(item, task) {
-  const [undo, body] = [item.undoneBy, h("div")];
-  const tone = toneOf(statusOf(item));
-  const draw = () => fill(body, stepDetail(item, task));
-  // The list is drawn again as the loop goes on, so the item remembers whether it is open.
-  if (item.isOpen) draw();
-  return h(
-    "details",
-    { "data-item": item.id, open: !!item.isOpen, ontoggle: ({ target }) => (item.isOpen = target.open) && draw() },
-    h(
-      "summary",
-      h("span.name", { "data-tone": tone, title: titleOf(item) }, icon(tone), h("b", nameOf(item))),
-      h("span.quiet", item.error?.message ?? noteOf(item) ?? (undo && undoWords(undo))),
-      h("span.time", stateOf(item)),
-      icon("open"),
-    ),
-    body,
-  );
+/** How a large input or output begins, and a button that saves all of it. */
+function beginningOf(name, { row, [name]: { size, beginning } }, task) {
+  const problems = h("div");
+  async function download() {
+    const whole = await task.read("step", { step: row.id, whole: true });
+    save(`${row.id}-${name}.json`, JSON.stringify(whole[name].value, null, 2), "application/json");
+  }
+  const label = [icon("download"), `Save all ${number(Math.round(size / 1024))} KiB`];
+  // Quoted and unquoted again, so that invisible characters show as they do in any value.
+  const text = exact(beginning).slice(1, -1).replace(/\\(["\\])/g, "$1");
+  return h("div.large", h("pre.data", { tabindex: 0 }, `${text}…`), action("button.button.small", label, problems, download), problems);
 }

@@ -2,28 +2,45 @@
 import { fill, h, svg } from "../dom.js";
 import { count, words } from "../format.js";
 import { icon } from "../icons.js";
-import { stateOf, statusOf, subtitleOf, titleOf, undoOf } from "./labels.js";
+import { fractionOf, stateOf, subtitleOf, titleOf, undoOf } from "./labels.js";
 import { layOut, spread } from "./layout.js";
 import { toneOf } from "../parts.js";
-import { openIn } from "./record.js";
 
-const MOST_STEPS = 100;
-const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [52, 72, 28, 20];
+const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [68, 72, 28, 20];
+const MOVES = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, Home: -Infinity, End: Infinity };
 
 /** `choose` gets the id of a step that was picked. */
 export function graph(choose) {
-  const node = h("div.graph", { role: "group", "aria-label": "Plan" });
-  let [record, shape, drawn] = [];
+  const node = h("div.graph", { role: "group", "aria-label": "Plan. The arrow keys move between steps.", onkeydown });
+  let [record, shape, drawn, current] = [];
+
+  /** The graph is one stop for Tab, however many steps it has. */
+  function makeCurrent(id) {
+    current = id;
+    for (const each of node.querySelectorAll(".step")) each.tabIndex = each.dataset.step === id ? 0 : -1;
+  }
+
+  function onkeydown(event) {
+    if (!(event.key in MOVES)) return;
+    event.preventDefault();
+    const steps = [...node.querySelectorAll(".step")];
+    steps[Math.max(0, Math.min(steps.length - 1, steps.indexOf(event.target) + MOVES[event.key]))].focus();
+  }
 
   function update(latest = record) {
     record = latest;
     if (!record?.steps.size || !node.offsetWidth) return;
-    if (shape !== (shape = `${record.steps.size} ${node.offsetWidth}`)) drawn = draw();
+    const hadFocus = node.contains(document.activeElement);
+    if (shape !== (shape = `${record.count} ${node.offsetWidth}`)) {
+      drawn = draw();
+      makeCurrent(current ?? record.steps.keys().next().value);
+      if (hadFocus) node.querySelector('[tabindex="0"]').focus({ preventScroll: true });
+    }
     light(drawn, record);
   }
 
   function draw() {
-    const { layers, edges } = layOut([...record.steps.values()].slice(0, MOST_STEPS));
+    const { layers, edges } = layOut([...record.steps.values()]);
     const room = node.offsetWidth - 2 * PADDING - 2;
     const down = room < 520;
     const inner = layers.length - 2;
@@ -60,8 +77,10 @@ export function graph(choose) {
       const [wide, tall] = sizeOf(each);
       const [left, top] = turned(each.from, each.across - (down ? wide : tall) / 2);
       const style = { left: `${left}px`, top: `${top}px`, width: `${wide}px`, height: `${tall}px` };
+      const id = each.step?.id;
+      const events = { onclick: () => choose(id), onfocus: () => makeCurrent(id) };
       each.element = each.step
-        ? h("button.step", { type: "button", style, "data-step": each.step.id, onclick: () => choose(each.step.id) })
+        ? h("button.step", { type: "button", style, "data-step": id, ...events })
         : h("span.end", { style }, words(each.end));
     }
     const [wide, tall] = turned(length, breadth);
@@ -70,7 +89,7 @@ export function graph(choose) {
       { width: wide, height: tall, "aria-hidden": "true" },
       edges.map((path) => path.element),
     );
-    const more = record.steps.size - MOST_STEPS;
+    const more = record.count - record.steps.size;
     fill(
       node,
       h(
@@ -81,6 +100,7 @@ export function graph(choose) {
       ),
       more > 0 && h("p.quiet", `The graph leaves out ${count(more, "step")}. The timeline has all of them.`),
     );
+    if (down) node.scrollLeft = (node.scrollWidth - node.clientWidth) / 2; // Its first step is in the middle.
     return { nodes, edges };
   }
 
@@ -90,7 +110,7 @@ export function graph(choose) {
 
 function light({ nodes, edges }, record) {
   for (const { step, end, element } of nodes) {
-    if (step) lightStep(step, element);
+    if (step) lightStep(record.steps.get(step.id), element, record.notes);
     else {
       const status = end === "task" ? "completed" : record.finish?.status;
       Object.assign(element.dataset, { status, tone: toneOf(status) });
@@ -102,22 +122,21 @@ function light({ nodes, edges }, record) {
   }
 }
 
-function lightStep(step, element) {
-  const [status, undo] = [statusOf(step), undoOf(step)];
-  const [title, subtitle, state] = [titleOf(step), subtitleOf(step), stateOf(step)];
-  const after = step.after.size ? `, after ${[...step.after].join(", ")}` : "";
-  const label = `${step.id}: ${title}, ${subtitle}, ${[...new Set([words(status), state])].join(", ")}${after}`;
+function lightStep(step, element, notes) {
+  const [{ id, status }, undo, done] = [step, undoOf(step), fractionOf(step, notes)];
+  const [title, subtitle, state] = [titleOf(step), subtitleOf(step, notes), stateOf(step)];
+  const after = step.after.length > 0 && `after ${step.after.join(", ")}`;
+  const label = [...new Set([title, id, subtitle, state, words(status), after])].filter(Boolean).join(", ");
   const tone = undo?.tone ?? toneOf(status);
   if (element.title === label && element.dataset.tone === tone) return;
-  element.ariaLabel = element.title = label;
-  Object.assign(element.dataset, { status, tone });
-  const all = step.items?.length;
-  const done = all ? 1 - openIn(step.itemTally) / all : step.progress?.fraction;
+  element.title = label;
+  Object.assign(element.dataset, { status, tone, shape: step.kind });
   fill(
     element,
     icon(undo?.tone === "off" ? "undo" : tone),
     h("b", title),
-    h("small", h("span", subtitle), h("span", state)),
-    done != null && !step.ended && h("i.progress", { style: { width: `${100 * done}%` } }),
+    h("span.identity", h("code", id), h("small", state)),
+    h("small.subtitle", subtitle),
+    done != null && h("i.progress", { style: { width: `${100 * done}%` } }),
   );
 }

@@ -1,88 +1,91 @@
-// What a step is called, and where it stands, in a few words.
-import { count, duration, soon, words } from "../format.js";
-import { among, codeAwaited, openIn, runTime, waitTime } from "./record.js";
+// What a step is called, and where it stands, in a few words. A step here is a row of the task's outline.
+import { count, duration, moment, soon, words } from "../format.js";
 
-const number = (n) => n.toLocaleString("en");
+export const number = (n) => n.toLocaleString("en");
+/** How many of a tally have one of these statuses. */
+export const among = (tally, ...statuses) => statuses.reduce((sum, status) => sum + (tally[status] ?? 0), 0);
+export const openIn = (tally) => among(tally, "pending", "running", "waiting");
+export const allIn = (tally) => among(tally, ...Object.keys(tally));
 
-export function titleOf(step) {
-  if (step.role) return `Model: ${step.role}`;
-  if (step.undoes) return `Undo: ${step.capability}`;
-  if (step.local) return step.local;
-  if (step.sleep != null) return "Sleep";
-  if (step.wait) return step.wait.question ? "Question" : `Signal: ${step.pause?.signal ?? step.wait.signal}`;
-  if (step.for_each != null) return `Each: ${step.capability ?? "sub-task"}`;
-  return step.capability ?? "Sub-task";
-}
-
-export function subtitleOf(step) {
-  if (step.status === "not_taken") return step.if ? `if ${step.if}` : step.id;
-  if (codeAwaited(step)) return "needs other code";
-  if (noteOf(step) && !step.items) return noteOf(step);
-  if (step.calls?.length) return count(step.calls.length, "call");
-  if (step.items) {
-    const [failed, all] = [among(step.itemTally, "failed"), step.items.length];
-    if (step.ended) return failed ? `${number(failed)} of ${number(all)} failed` : itemsRun(step);
-    return `${number(all - openIn(step.itemTally))} of ${number(all)}`;
-  }
-  const pause = step.status === "waiting" && (step.pause ?? [...step.paused.values()][0]?.[0]);
-  if (pause) return `until ${soon(pause.expires_at * 1e3)}`;
-  if (step.wait && step.output) return step.output.received ? `from ${step.output.by}` : "timed out";
-  const values = step.role || step.for_each != null ? [] : Object.values(step.input ?? {});
-  const plain = values.filter((value) => typeof value !== "object");
-  return plain.join(" · ").slice(0, 80) || step.tool || step.id;
-}
-
-/** What a step that has not ended last said of its progress. */
-export function noteOf({ ended, progress }) {
-  if (ended || !progress) return null;
-  return progress.fraction == null ? progress.text : `${Math.round(100 * progress.fraction)}% ${progress.text}`;
+export function titleOf({ kind, name, undoes }) {
+  if (undoes) return `Undo: ${name}`;
+  const titles = {
+    model: `Model: ${name}`,
+    sleep: "Sleep",
+    question: "Question",
+    signal: `Signal: ${name}`,
+    loop: `Each: ${name ?? "sub-task"}`,
+    subtask: "Sub-task",
+  };
+  return titles[kind] ?? name;
 }
 
 /** A call's id, less that of its workflow. */
-export const nameOf = ({ id, parent }) => (parent && id.startsWith(`${parent.id}.`) ? id.slice(parent.id.length + 1) : id);
+export const nameOf = ({ id, parent }) => (parent && id.startsWith(`${parent}.`) ? id.slice(parent.length + 1) : id);
 
-function itemsRun({ items, itemTally }) {
-  const done = among(itemTally, "completed", "reused");
-  return done === items.length ? count(done, "item") : `${number(done)} of ${count(items.length, "item")}`;
+/** The one thing that is most worth saying of a step. `notes` has the latest progress, by step. */
+export function subtitleOf(step, notes) {
+  const { kind, parts, pause } = step;
+  if (step.status === "not_taken") return step.condition ? `if ${step.condition}` : "";
+  if (pause?.code) return "needs other code";
+  if (kind === "loop" && parts) return itemsOf(step);
+  if (noteOf(step, notes)) return noteOf(step, notes);
+  if (step.error) return step.error;
+  if (parts) return count(allIn(parts), "call");
+  if (step.needs_approval) return "needs approval";
+  if (pause?.queue) return pause.queue === "paused" ? "its tool is paused" : "waits for its turn";
+  if (pause) return `until ${soon(pause.expires_at * 1e3)}`;
+  if (step.signalled_by) return `from ${step.signalled_by}`;
+  return step.timed_out ? "timed out" : (step.summary ?? "");
 }
 
-/**
- * A loop is waiting while its items only wait, and a workflow while its calls do. A loop or a sub-task that was
- * stopped half way was not skipped. A call's failure was caught if its workflow completed.
- */
-export function statusOf({ status, itemTally: tally, attempts, callTally, calls, parent }) {
-  if (status === "failed" && parent?.status === "completed") return "caught";
-  if (status === "running" && callTally && openIn(callTally)) {
-    const isIdle = (call) => call.ended || statusOf(call) === "waiting";
-    return calls.findLast((call) => !isIdle(call)) ? status : "waiting";
-  }
-  if (status === "skipped" && (attempts || tally?.completed)) return "cancelled";
-  return status === "running" && tally?.waiting && !tally.running ? "waiting" : status;
+function itemsOf({ parts, ended }) {
+  const [all, done] = [allIn(parts), among(parts, "completed", "reused")];
+  if (!ended) return `${number(all - openIn(parts))} of ${number(all)}`;
+  if (parts.failed) return `${number(parts.failed)} of ${number(all)} failed`;
+  return done === all ? count(done, "item") : `${number(done)} of ${count(all, "item")}`;
+}
+
+/** What a step that has not ended last said of its progress. */
+export function noteOf(step, notes) {
+  const note = !step.ended && notes.get(step.id);
+  if (!note) return null;
+  return note.fraction == null ? note.text : `${Math.round(100 * note.fraction)}% ${note.text}`;
+}
+
+/** How much of a step is done, from 0 to 1. Null if it has ended, or that is not known. */
+export function fractionOf(step, notes) {
+  if (step.ended) return null;
+  if (step.kind === "loop" && step.parts) return 1 - openIn(step.parts) / allIn(step.parts);
+  return notes.get(step.id)?.fraction ?? null;
 }
 
 /** Null unless the task has come to undo the step, its items, or its sub-task's steps. */
-export function undoOf({ undoTally: tally }) {
-  if (!tally) return null;
-  if (among(tally, "failed", "skipped", "cancelled")) return { text: "Undo failed", tone: "bad" };
-  if (openIn(tally)) return { text: "Undoing", tone: tally.waiting ? "hold" : tally.running ? "busy" : "idle" };
+export function undoOf({ undos }) {
+  if (!undos) return null;
+  if (among(undos, "failed", "skipped", "cancelled")) return { text: "Undo failed", tone: "bad" };
+  if (openIn(undos)) return { text: "Undoing", tone: undos.waiting ? "hold" : undos.running ? "busy" : "idle" };
   return { text: "Undone", tone: "off" };
 }
 
-/** How long it ran, or else how long it waited. */
-export function timeOf(step) {
-  const ms = runTime(step) ?? waitTime(step);
-  return ms === null ? null : duration(ms);
+/** How long a step has spent in spans of these kinds, or null if it has had none. */
+export function timeIn({ seconds }, ...kinds) {
+  return kinds.some((kind) => kind in seconds) ? duration(1e3 * among(seconds, ...kinds)) : null;
 }
 
 export function stateOf(step) {
-  if (!step.ended && step.itemTally?.failed) return `${number(step.itemTally.failed)} failed`;
-  return undoOf(step)?.text ?? ((step.status === "completed" && timeOf(step)) || words(statusOf(step)));
+  if (!step.ended && step.kind === "loop" && step.parts?.failed) return `${number(step.parts.failed)} failed`;
+  const time = step.status === "completed" && (timeIn(step, "run", "failed") ?? timeIn(step, "wait"));
+  return undoOf(step)?.text ?? (time || words(step.status));
 }
 
-/** What a sleep or a wait is for, to follow a step's name. */
-export function waitsFor({ signal, question, tool, code, queue, queued_for: busy }) {
-  if (queue) return queue === "paused" ? `waits for ${busy}, which is paused` : `waits for its turn at ${busy}`;
-  if (code) return "waits for other code";
-  if (tool) return `waits for its caller to run ${tool}`;
-  return question ? "waits for an answer" : signal ? `waits for the signal ${signal}` : "sleeps";
+/** What a sleep or a wait is for and until when, to follow the word "Step". */
+export function sentenceOf({ step, signal, question, tool, code, queue, queued_for: busy, expires_at: until }) {
+  if (code) return `${step} waits for other code. ${code}`;
+  if (queue === "paused") return `${step} waits for ${busy}, which is paused.`;
+  if (queue) return `${step} waits for its turn at ${busy}, which ${QUEUES[queue]}.`;
+  const what = tool ? `its caller to run ${tool}` : question ? "an answer" : signal && `the signal ${signal}`;
+  return `${step} ${what ? `waits for ${what},` : "sleeps"} until ${moment(until * 1e3)}.`;
 }
+
+const QUEUES = { rate: "has a rate", exclusive: "runs one call at a time for each key" };
