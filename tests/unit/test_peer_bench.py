@@ -101,13 +101,20 @@ def test_targets_compare_medians():
     summary = report.summarize(runs)
     assert [(each["figure"], each["met"]) for each in report.targets(summary)] == [
         (1.4, True),
-        (0.6, False),
         (2.8, False),
         (75, True),
         (1.1, False),
         (2, True),
+        (0.6, False),
     ]
     assert "| taskyard-fsync | 280 (270-900) " in report.text(summary)
+
+
+def test_a_partitioned_mesh_has_the_same_targets():
+    name = parse(["--peers", "taskyard-partitioned:partitions=8"]).systems[1]
+    found = report.targets(report.summarize([run_of("taskyard-fsync", 200), run_of(name, 400), run_of("dbos", 100)]))
+    ratios = {each["target"].split(": ")[0]: each["figure"] for each in found if "dbos" in each["target"]}
+    assert ratios == {"taskyard-fsync": 2, name: 4}
 
 
 def test_a_target_is_left_out_if_its_systems_did_not_run():

@@ -9,7 +9,7 @@ settings. TASKYARD_NATS_SERVER chooses the server, as it does for `taskyard up`.
 /var/tmp, which must be on a disk.
 
 To try a design on the floor, add its settings to the name: floor-fsync:journals=8:queues=4:batch=8:remove=0.
-apps/floor_storage.py says what they mean.
+apps/floor_storage.py says what they mean. taskyard-partitioned has 4 partitions, or N with :partitions=N.
 """
 
 import argparse

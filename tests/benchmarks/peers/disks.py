@@ -1,8 +1,11 @@
-"""The disks that a system runs on. Each is the words that go before the command of every one of its processes.
+"""The disks that a system runs on. Each is the words that go before the command of each server and worker.
 
 The slow disk is this machine's, with 3 ms added to each `fsync` and `fdatasync`, as on a cloud's block storage. Syncs
 wait side by side, as they would there. strace adds the delay, and costs time of its own at each sync and signal, so
 the slow disk is compared with `traced`, which is the same strace with no delay.
+
+strace 6.1 also stops a new thread at every system call, until that thread first syncs. That slows servers with many
+threads in both runs. A load generator runs outside strace, unless it syncs.
 """
 
 from pathlib import Path

@@ -26,7 +26,8 @@ _SLOW_COLUMNS = {
     "alone_ms": "One at a time, slow, ms",
 }
 # All on the chain of three.
-_TIMES_AS_FAST = ((OURS, "restate-calls", 1.4), ("taskyard-steps", "restate-steps", 0.7), (OURS, "dbos", 3))
+_TIMES_AS_FAST = {"restate-calls": 1.4, "dbos": 3}
+_LOCAL_STEPS_AS_FAST = 0.7
 _PERCENT_KEPT = 70
 _SECONDS_TO_RECOVER = 3
 
@@ -100,13 +101,20 @@ def targets(summary: dict) -> list[dict]:
         if not math.isnan(value):
             found.append({"target": target.format(goal), "figure": value, "met": meets(value, goal)})
 
-    for ours, theirs, goal in _TIMES_AS_FAST:
+    def compare(ours: str, theirs: str, goal: float) -> None:
         ratio = figure("chain", ours, "tasks_a_second") / figure("chain", theirs, "tasks_a_second")
         add(f"{ours}: at least {{}} times the tasks a second of {theirs}", ratio, ge, goal)
-    add(f"{OURS}: at least {{}}% of its throughput on the slow disk", figure(SLOW, OURS, "kept"), ge, _PERCENT_KEPT)
-    ratio = figure("chain", OURS, "alone_ms") / figure("chain", "last-release", "alone_ms")
-    add(f"{OURS}: a lone task takes at most {{}} times as long as on last-release", ratio, le, 1)
-    add(f"{OURS}: at most {{}} s from a kill to the answers", figure(KILL, OURS, "seconds"), le, _SECONDS_TO_RECOVER)
+
+    measured = dict.fromkeys(name for systems in summary.values() for name in systems)
+    for ours in (OURS, *(name for name in measured if name.startswith("taskyard-partitioned"))):
+        for theirs, goal in _TIMES_AS_FAST.items():
+            compare(ours, theirs, goal)
+        add(f"{ours}: at least {{}}% of its throughput on the slow disk", figure(SLOW, ours, "kept"), ge, _PERCENT_KEPT)
+        ratio = figure("chain", ours, "alone_ms") / figure("chain", "last-release", "alone_ms")
+        add(f"{ours}: a lone task takes at most {{}} times as long as on last-release", ratio, le, 1)
+        seconds = figure(KILL, ours, "seconds")
+        add(f"{ours}: at most {{}} s from a kill to the answers", seconds, le, _SECONDS_TO_RECOVER)
+    compare("taskyard-steps", "restate-steps", _LOCAL_STEPS_AS_FAST)
     return found
 
 

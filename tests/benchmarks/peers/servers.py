@@ -58,7 +58,9 @@ def app_command(python: object, name: str, *arguments: object) -> list:
     return [python, "-m", f"{__package__}.apps.{name}", *arguments]
 
 
-def taskyard(stage: Stage, *, fsync: bool, form: str = "plan", release: Release | None = None) -> list:
+def taskyard(
+    stage: Stage, *, fsync: bool, form: str = "plan", partitions: int = 1, release: Release | None = None
+) -> list:
     """`taskyard up --secure --demo`: nats-server and seven services, a process each, on default settings.
 
     With `fsync`, a task is synced before it runs, and each journal append before the steps that follow from it. The
@@ -74,8 +76,17 @@ def taskyard(stage: Stage, *, fsync: bool, form: str = "plan", release: Release 
     if form == "workflow":
         stage.run(*command, "agent", "add", "bench-steps", "--data", data)
     # With --demo, no agent can reach a provider.
-    stage.start(*command, "up", "--secure", "--demo", "--port", port, "--data", data, f"--{'no-' * (not fsync)}fsync")
-    stage.wait_for("the mesh", lambda: f"ready {url}" in stage.logged())
+    up = [*command, "up", "--secure", "--demo", "--port", port, "--data", data, "--fsync" if fsync else "--no-fsync"]
+    mesh = stage.start_until(f"ready {url}", *up)
+    if partitions > 1:  # A mesh grows only while NATS is up and its planners are not.
+        stage.stop(mesh)
+        nats_server = checked(Path(stage.environment["TASKYARD_NATS_SERVER"]))
+        alone = stage.start(*nats_server.configured(data / "up.conf", port))
+        stage.wait_for("nats-server", partial(_listens, port))
+        login = {"NATS_CREDS": str(data / "credentials")}
+        stage.run(*command, "partitions", partitions, "--data", data, env=stage.environment | login)
+        stage.stop(alone)
+        stage.start_until(f"ready {url}", *up)
     if form == "workflow":
         stage.environment["NATS_CREDS"] = str(data / "credentials/agent-bench-steps.json")
         stage.start(*command, "serve", Path(__file__).parent / "apps/taskyard_agent.py")

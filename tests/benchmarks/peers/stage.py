@@ -59,11 +59,22 @@ class Stage:
         self.log.close()
         shutil.rmtree(self.folder)
 
-    def start(self, *command: object) -> subprocess.Popen:
-        self.started.append(
-            self._group.start([*self.disk, *map(str, command)], self.environment, self.log, self.folder)
-        )
+    def start(self, *command: object, syncs: bool = True) -> subprocess.Popen:
+        """A process that never syncs is spared strace."""
+        words = [*(self.disk if syncs else ()), *map(str, command)]
+        self.started.append(self._group.start(words, self.environment, self.log, self.folder))
         return self.started[-1]
+
+    def start_until(self, line: str, *command: object) -> subprocess.Popen:
+        """Start a process, and wait until it has logged this line."""
+        before, process = self.logged().count(line), self.start(*command)
+        self.wait_for(repr(line), lambda: self.logged().count(line) > before)
+        return process
+
+    def stop(self, process: subprocess.Popen) -> None:
+        self.started.remove(process)
+        process.terminate()
+        process.wait(_START_SECONDS)
 
     def run(self, *command: object, **options: object) -> None:
         options = {"cwd": self.folder, "env": self.environment, "stdout": self.log, "stderr": self.log} | options

@@ -31,11 +31,11 @@ _SAMPLE_SECONDS = 1
 class Generator:
     """The harness's end of `load.serve`."""
 
-    def __init__(self, stage: Stage, command: list) -> None:
+    def __init__(self, stage: Stage, command: list, *, syncs: bool = False) -> None:
         self._stage = stage
         self.command = command
         with socket.create_server((HOST, 0)) as listener:
-            self.process = stage.start(*command, listener.getsockname()[1])
+            self.process = stage.start(*command, listener.getsockname()[1], syncs=syncs)
             stage.wait_for("the load generator", lambda: select.select([listener], [], [], 0.1)[0])
             self._socket = stage.cleanup.enter_context(listener.accept()[0])
 
@@ -53,7 +53,7 @@ class Generator:
 
 def warm_up(stage: Stage, name: str) -> tuple[Generator, dict]:
     """Start a system and run its first tasks. Gives its load generator, and the settings that it read back."""
-    generator = Generator(stage, system(name).start(stage))
+    generator = Generator(stage, system(name).start(stage), syncs=system(name).generator_syncs)
     stage.check_loopback()
     facts = generator.order("warm_up")
     stage.settle()
