@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from taskyard.bus import jetstream, partitions, streams
+from taskyard.bus.catalog import Catalog
 from taskyard.bus.retry import retry
 from tests.chaos.fleet import CLAIM, LEASE, REPLICAS
 
@@ -177,7 +178,8 @@ class Striker:
     async def _delete(self, fault):
         partition = await self._partition(fault)
         own = {"tasks": partition.tasks, "wake": partition.wakes, "journal": partition.journal}
-        endpoint = f"CONSUMER.DELETE.{(CONSUMERS | own)[fault.target]}.{_NAMES[fault.target]}"
+        own["steps"] = (await retry(partial(Catalog(self._bus).step_queue, _NAMES["steps"]))).stream
+        endpoint = f"CONSUMER.DELETE.{own[fault.target]}.{_NAMES[fault.target]}"
         with contextlib.suppress(jetstream.RefusedError):  # It is not back yet, or a first try's answer was lost.
             await retry(lambda: jetstream.call(self._bus, endpoint))
 

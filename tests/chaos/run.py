@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-from taskyard.bus import jetstream, partitions, streams
+from taskyard.bus import jetstream, partitions, step_queues, streams
 from taskyard.bus.retry import retry
 from tests.chaos.check import Evidence, Violation, check, unknown_marks
 from tests.chaos.disk import Disk
@@ -189,7 +189,8 @@ async def _wakes_left(bus, stream):
 
 
 async def _consumers(bus):
-    found = [(streams.STEPS, "till")]
+    own = await retry(partial(step_queues.own_queues, bus))
+    found = [(streams.STEPS, "till"), *((queue.stream, queue.agent) for queue in own)]
     for each in (await retry(partial(partitions.read, bus))).partitions:
         found += [(each.tasks, "planner"), (each.wakes, "planner"), (each.journal, "auditor")]
     return found

@@ -35,6 +35,7 @@ from taskyard_planner.adapters.stores.retries import RetryStore
 from taskyard_planner.adapters.stores.threads import ThreadStore
 from taskyard_planner.adapters.telemetry import metrics
 from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership, step_queues, versions
+from taskyard_planner.adapters.upkeep.step_moves import StepMoves
 from taskyard_planner.api import asks, control
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake.liveness import Liveness
@@ -60,6 +61,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     node.spawn(context.backlogs.share())
     async with running_tasks(context):
         node.spawn(step_queues.keep_consumers(node, context.catalog))
+        node.spawn(StepMoves(node, context.catalog, context.roll_calls).watch())
         node.spawn(ownership.keep_recorded(node, context.catalog))
         node.spawn(leftovers.sweep(node, context.catalog))
         node.spawn(expiry.expire_tasks(node))
@@ -78,7 +80,7 @@ async def connect(node: Node) -> PlannerContext:
     catalog, inbox, journals, notes = IndexedCatalog(bus), Inbox(bus), NatsJournals(bus), HeardNotes(bus)
     for subscriber in (catalog, inbox, journals, notes):
         await subscriber.start()
-    backlogs = Backlogs(bus, inbox.id, settings.max_sent_steps)
+    backlogs = Backlogs(bus, catalog, inbox.id, settings.max_sent_steps)
     roll_calls = RollCalls(bus, inbox, catalog, backlogs, demo=settings.demo)
     queues, callers, threads = NatsQueues(bus), NatsCallers(bus), ThreadStore(bus)
     return PlannerContext(

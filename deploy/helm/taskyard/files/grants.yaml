@@ -73,6 +73,8 @@ agent:
   calls:
   - $JS.ACK.TASKYARD_STEPS.<name>.>
   - $JS.ACK.*.*.TASKYARD_STEPS.<name>.*.*.*.*.>
+  - $JS.ACK.TASKYARD_STEPS_<name>.<name>.>
+  - $JS.ACK.*.*.TASKYARD_STEPS_<name>.<name>.*.*.*.*.>
   - $KV.taskyard_catalog.<name>
   - taskyard.dead.<name>
   - $KV.taskyard_claims.<name>.*
@@ -86,6 +88,7 @@ agent:
   - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.agent-<name>.>
   pulls:
   - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_STEPS.<name>
+  - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_STEPS_<name>.<name>
 gateway:
   sends:
   - taskyard.ask.*

@@ -34,7 +34,7 @@ spec:
         consumer: {{ quote $name }}
         lagThreshold: {{ int $scaling.backlog | quote }}
         activationLagThreshold: "0"
-    {{- /* The same, with the steps that planners hold back. KEDA takes the larger, and either one wakes an agent. */}}
+    {{- /* The same, with the steps that planners hold back, and those in an agent's own queue on a grown mesh. KEDA takes the larger, and either one wakes an agent. */}}
     - type: metrics-api
       metadata:
         url: "http://{{ include "taskyard.name" (list $ "planner") }}.{{ $.Release.Namespace }}.svc:9464/backlog/{{ $name }}"

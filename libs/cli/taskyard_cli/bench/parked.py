@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 
-from taskyard.bus import catalog, jetstream, streams
+from taskyard.bus import catalog, jetstream, partitions, step_queues
 from taskyard.client.admin import AdminClient
 from taskyard.contract.manifest import Manifest
 from taskyard_cli.bench.chain import run_many
@@ -31,10 +31,10 @@ async def parked(bench: Bench) -> list[Figure]:
             raise wrong_result(result, "park")
 
     await map_concurrently(park_one, range(tasks), bench.in_flight)
-    for queue, stream in (("task", streams.TASKS), ("step", streams.STEPS)):
-        figures.append(
-            Figure(f"unacknowledged in the {queue} queue", await _unacknowledged(client, stream), "messages")
-        )
+    task_streams = [partition.tasks for partition in (await partitions.in_use(client.bus)).partitions]
+    for queue, names in (("task", task_streams), ("step", await step_queues.all_streams(client.bus))):
+        left = sum([await _unacknowledged(client, stream) for stream in names])
+        figures.append(Figure(f"unacknowledged in the {queue} queue", left, "messages"))
     return figures + await _measure_beside_parked(client, tasks, min(tasks, _CHAINS))
 
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,8 +18,10 @@ from taskyard.agent.limits.recalls import Recalls
 from taskyard.agent.membership import Membership
 from taskyard.agent.tool import Tool
 from taskyard.bus import dead_letters, streams
+from taskyard.bus.connection import UnavailableError
 from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
+from taskyard.bus.step_queues import Notice, StepQueue
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.limits import PAUSE_CACHE_SECONDS
@@ -64,6 +67,9 @@ class Worker:
         """Serve for the length of the block, and then drain. `state` is what the agent's lifespan yielded."""
         self._shared.state = state
         await self.node.bus.nats.subscribe(subjects.cancel(self.node.name), cb=self._cancel)
+        await self.node.bus.subscribe(subjects.step_queue(self.node.name), self._follow_queue)
+        # The server may now hold another mesh, which has not grown. If it has, a planner will soon say so again.
+        self.node.bus.on_reconnect.add(partial(self._queue.move_to, streams.STEPS))
         self._is_serving = True
         self.node.on_kill.append(self._kill)
         await self.update_catalog()
@@ -88,6 +94,17 @@ class Worker:
         """The name of every tool and capability in the catalog. It waits for a planner to answer."""
         reply = await retry(lambda: self.node.bus.request(subjects.tool_names(self.node.name)))
         return msgspec.json.decode(reply.data, type=set[str])
+
+    def _follow_queue(self, message: Msg) -> None:
+        with contextlib.suppress(msgspec.DecodeError):
+            self._queue.move_to(StepQueue(self.node.name, msgspec.json.decode(message.data, type=Notice).is_own).stream)
+            self.node.spawn(self._send_proofs())
+
+    async def _send_proofs(self) -> None:
+        """Show the planners that this replica's account may use a step queue of its own. If it may not, none arrive."""
+        with contextlib.suppress(UnavailableError):
+            for subject in StepQueue(self.node.name, True).proofs:
+                await self.node.bus.publish(subject, self.node.instance.encode())
 
     async def _cancel(self, message: Msg) -> None:
         run = msgspec.json.decode(message.data, type=CancelRun).run

@@ -1,7 +1,7 @@
 """The catalog: each agent's manifests, kept in a bucket so that they outlive the agent.
 
-The bucket also holds each agent's versions, what it owns, and the policy's pins. Those keys have a dot in them, and an
-agent's account can write only the key that is its own name.
+The bucket also holds each agent's versions, what it owns, whether it can use a step queue of its own, and the policy's
+pins. Those keys have a dot in them, and an agent's account can write only the key that is its own name.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from taskyard.bus import jetstream, streams
 from taskyard.bus.catalog_entries import SLOTS, AgentEntries
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
+from taskyard.bus.step_queues import StepQueue
 from taskyard.contract import ownership, subjects, versions
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
@@ -32,6 +33,7 @@ _TRUST_SECONDS = 5.0
 _SPARE_BYTES = 512
 """Room in a message for what a planner adds to an entry, and for its headers."""
 _OWNED = streams.bucket_subject(streams.CATALOG, "owned.")
+_PROVED = streams.bucket_subject(streams.CATALOG, "own-queue.")
 PINS = streams.bucket_subject(streams.CATALOG, "policy.pins")
 
 
@@ -123,6 +125,11 @@ def is_ownership(subject: str) -> bool:
     return subject.startswith(_OWNED)
 
 
+def is_proof(subject: str) -> bool:
+    """Whether a subject of the bucket records that an agent can use a step queue of its own."""
+    return subject.startswith(_PROVED)
+
+
 async def clear_ownership(bus: Bus) -> None:
     """Empty every record of what an agent owns, so that a backup's records can take their place."""
     await _empty(bus, f"{_OWNED}*")
@@ -150,6 +157,10 @@ class Catalog:
         self.versions: dict[str, list[Version]] = {}
         """Each agent's, newest first, as of the last call of `tools`."""
         self.entries: dict[str, AgentEntries] = {}
+        self.proved: set[str] = set()
+        """The agents whose replicas could all use a step queue of their own, when a planner last checked."""
+        self.own_queues: set[str] = set()
+        """Those of them whose steps go there, as of the last call of `tools`."""
         self._bus = bus
         self._read_to = 0
         self._offers: dict[str, list[Manifest]] = {}
@@ -181,6 +192,17 @@ class Catalog:
         """Every agent that offers a tool, even one that is kept out: a task that was routed earlier may need it."""
         await self.tools()
         return sorted(agent for agent, tools in self._offers.items() if tools)
+
+    async def step_queue(self, agent: str) -> StepQueue:
+        await self.tools()
+        return StepQueue(agent, agent in self.own_queues)
+
+    async def store_proved(self, agent: str, is_proved: bool) -> None:
+        """Record whether an agent can use a step queue of its own. Only a planner may."""
+        await jetstream.store(self._bus, f"{_PROVED}{agent}", encode({"format": CATALOG_FORMAT}) if is_proved else b"")
+
+    def is_forgotten(self, agent: str) -> bool:
+        return agent not in self.entries or self.entries[agent].is_forgotten
 
     def kept_out_of(self, agent: str) -> list[KeptOut]:
         """The first few of an agent's tools that are kept out, starting with those that no pin explains."""
@@ -230,15 +252,23 @@ class Catalog:
             tools = [tool for agent in sorted(self.versions) for tool in versions.tools_of(self.versions[agent])]
             if tools != self._tools:
                 self._tools = tools
+            self.own_queues = {agent for agent in self.proved if self._knows_own_queues(agent)}
             self.revision = self._read_to
         if notices == self._notices:
             self._trusted_until = self._bus.now() + _TRUST_SECONDS
+
+    def _knows_own_queues(self, agent: str) -> bool:
+        """False from the moment that a replica of the first release joins, and once the agent is forgotten."""
+        offered = {version.id for version in self.versions.get(agent, ()) if version.is_offered}
+        return versions.NO_ID not in offered and not self.is_forgotten(agent)
 
     def _apply(self, entry: jetstream.Stored) -> None:
         """Add an entry to this copy. The dicts keep the bucket's order, so that every copy finds the same owners."""
         last = entry.subject.rpartition(".")[2]
         if entry.subject == PINS:
             self._pins = msgspec.json.decode(entry.body, type=_Pins).pins if entry.body else {}
+        elif is_proof(entry.subject):
+            (self.proved.add if entry.body else self.proved.discard)(last)
         elif is_ownership(entry.subject):
             names = msgspec.json.decode(entry.body, type=_Owned).capabilities if entry.body else []
             self._recorded.pop(last, None)

@@ -119,7 +119,7 @@ class Queue:
         """`create` is called when the consumer seems to be missing from the server."""
         self.bus = bus
         self.stream = stream
-        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}"
+        self._name = name
         self._handle = handle
         self._slots = slots
         self._lease = lease
@@ -141,6 +141,12 @@ class Queue:
     def held(self) -> list[int]:
         """The sequences of the messages whose lease it renews."""
         return [delivery.sequence for delivery in self._held.values()]
+
+    def move_to(self, stream: str) -> None:
+        """Pull from the consumer of the same name on this stream. The handlers that are running keep their slots."""
+        if stream != self.stream:
+            self.stream = stream
+            self._fail_pull()
 
     def add_slots(self, count: int) -> None:
         """Change the number of slots. A handler that is only waiting adds one, and takes it away again."""
@@ -200,7 +206,8 @@ class Queue:
         self._failed = False
         self._fresh_until = self.bus.now() + self._lease * 0.75
         request = b'{"batch": %d, "expires": %d}' % (max(self._wanted, 1), expires * 1e9)
-        await self.bus.publish(self._subject, request, reply=self._inbox.subject)
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{self._name}"
+        await self.bus.publish(subject, request, reply=self._inbox.subject)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(expires * 1.5 + 0.1):
                 while self._wanted > 0:

@@ -109,13 +109,20 @@ def _task_queue(settings: Settings, partition: Partition) -> dict[str, Any]:
     return _queue(partition.tasks, partition, subjects.submit("*"), allow_atomic=True, **per_caller)
 
 
-def _configurations(settings: Settings, layout: Layout) -> list[dict[str, Any]]:
+def steps_configuration(settings: Settings, name: str, subject: str, address: str) -> dict[str, Any]:
+    """The configuration of a step queue, which stores under `subject` what is sent to `address`."""
     # The journal can send a lost step again, so one server need not write it. A cluster keeps it on disk.
-    steps_storage = "memory" if settings.stream_replicas == 1 else "file"
+    storage = "memory" if settings.stream_replicas == 1 else "file"
+    transform = {"subject_transform": {"src": address, "dest": subject}} if address != subject else {}
+    return _stream(name, address, retention="workqueue", storage=storage, **transform)
+
+
+def _configurations(settings: Settings, layout: Layout) -> list[dict[str, Any]]:
+    steps = f"{subjects.STEP_PREFIX}>"
     return [
         *(journal_configuration(layout, partition) for partition in layout.partitions),
         *(_queue(partition.wakes, partition, subjects.wake("*")) for partition in layout.partitions),
-        _stream(STEPS, "taskyard.step.>", retention="workqueue", storage=steps_storage),
+        steps_configuration(settings, STEPS, steps, steps),
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True, allow_msg_ttl=True),
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
         _bucket(KEYS, _KEY_SECONDS),

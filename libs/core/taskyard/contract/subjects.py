@@ -18,6 +18,9 @@ ASK_ID = "Taskyard-Ask"
 
 JOURNAL_PREFIX = "taskyard.journal."
 JOURNALS = f"{JOURNAL_PREFIX}>"
+STEP_PREFIX = "taskyard.step."
+OWN_STEP_PREFIX = "taskyard.own-step."
+"""Where steps are sent for an agent that has a queue of its own, which stores them under `STEP_PREFIX`."""
 ROUTE = "taskyard.route"
 SCOPE = "taskyard.scope.steps"
 SCOPE_MANY = "taskyard.scope.many"
@@ -98,7 +101,7 @@ def wake(caller: str) -> str:
 
 def step(agent: str, run: str, key: str) -> str:
     """An attempt's own subject in the step queue, by which any planner can find it."""
-    return f"taskyard.step.{agent}.{run}.{key}"
+    return f"{STEP_PREFIX}{agent}.{run}.{key}"
 
 
 def reply(service: str, inbox: str, key: str) -> str:
@@ -141,6 +144,11 @@ def version(agent: str, id: str) -> str:
 def planner(instance: str) -> str:
     """Where one planner hears from the others. Nobody listens there once its connection has closed."""
     return f"{service_inbox('planner')}.instance.{instance}"
+
+
+def step_queue(agent: str) -> str:
+    """Where an agent's replicas hear which stream holds their steps. Only a grown mesh's planners send here."""
+    return f"{service_inbox(agent)}.step-queue"
 
 
 def cancel(agent: str) -> str:

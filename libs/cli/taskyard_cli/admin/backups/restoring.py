@@ -127,6 +127,8 @@ class _Restore:
         await catalog.clear_ownership(self._bus)
         missing = []
         for message in {each.subject: each for each in messages(self._archive, stream)}.values():
+            if catalog.is_proof(message.subject):  # It was a proof of the old mesh's accounts.
+                continue
             # An agent that has already started knows its tools better than the backup does.
             agent = catalog.agent_of(message.subject)
             key = streams.bucket_subject(streams.CATALOG, agent) if agent else message.subject

@@ -17,7 +17,7 @@ from zipfile import ZipFile
 import msgspec
 
 from taskyard import TaskyardError
-from taskyard.bus import jetstream, partitions, streams
+from taskyard.bus import jetstream, partitions, step_queues, streams
 from taskyard.bus.connection import Bus
 from taskyard.bus.partitions import Layout
 from taskyard.config.settings import Settings
@@ -49,6 +49,8 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
         for partition in layout.partitions[1:]:
             for name in (partition.journal, partition.tasks, partition.wakes):
                 found.pop(name, None)
+        # Planners give agents their own step queues again, if the restored mesh's accounts allow it.
+        found = {name: info for name, info in found.items() if not name.startswith(step_queues.OWN_PREFIX)}
         first = [stream for stream in _ORDER if stream in found]
         for stream in dict.fromkeys((*first, *sorted(found, key=lambda name: name == streams.BLOBS))):
             contents.consumers += [

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from taskyard.bus import blobs, catalog, streams
 from taskyard.bus.login import GATEWAY, Credentials, caller_identity, service_identity
+from taskyard.bus.step_queues import StepQueue
 from taskyard.contract import subjects
 from taskyard.contract.subjects import MESH_SERVICES
 
@@ -63,13 +64,14 @@ def agent_grants(agent: str) -> Grants:
     own_blobs = _blobs(blobs.of_agent(agent))
     buckets = (streams.CLAIMS, streams.PACES, streams.MEMORY)
     own_keys = [(bucket, streams.bucket_subject(bucket, f"{agent}.*")) for bucket in buckets]
+    queues = [StepQueue(agent, is_own) for is_own in (False, True)]
     if agent == "knowledge-agent":  # Its notes are stored with no prefix.
         own_keys.append((streams.MEMORY, streams.bucket_subject(streams.MEMORY, "*")))
     return Grants(
         sends=[subjects.reply(agent, "*", "*")],
         hears=[f"{subjects.service_inbox(agent)}.>", subjects.cancel(agent), subjects.ROLL_CALL],
         calls=[
-            *acknowledgements(streams.STEPS, agent),
+            *(subject for queue in queues for subject in acknowledgements(queue.stream, agent)),
             streams.bucket_subject(streams.CATALOG, agent),
             subjects.dead(agent),
             *(keys for _, keys in own_keys),
@@ -78,7 +80,7 @@ def agent_grants(agent: str) -> Grants:
             _read(streams.bucket_stream(streams.KEYS), streams.bucket_subject(streams.KEYS, "*")),
             _read(streams.BLOBS, own_blobs),
         ],
-        pulls=[f"{_API}.CONSUMER.MSG.NEXT.{streams.STEPS}.{agent}"],
+        pulls=[queue.pull for queue in queues],
     )
 
 

@@ -16,6 +16,7 @@ from taskyard.bus.connection import flush
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
 from taskyard.bus.partitions import Layout
+from taskyard.bus.step_queues import OWN_PREFIX
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -55,11 +56,7 @@ async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[
 
 async def _for_partitions(inside: Connection) -> list[str]:
     """What else the auditor needs once the mesh has grown. The accounts that an earlier release wrote lack it."""
-    try:
-        info = msgspec.json.decode((await inside.request(f"$JS.API.STREAM.INFO.{streams.JOURNAL}", timeout=3)).data)
-    except nats.errors.Error:
-        return []
-    layout = Layout.of(info.get("config", {}))
+    layout = await _layout(inside)
     return acknowledgements(layout.partitions[-1].journal, "auditor") if layout.size > 1 else []
 
 
@@ -85,7 +82,8 @@ async def _check_account(inside: Connection, outside: Connection, kind: str, nam
     grants_of = caller_grants if kind == "caller" else agent_grants
     own, others = grants_of(name), grants_of(f"not-{mark[:8]}")
     own_inbox = (subjects.caller_inbox if kind == "caller" else subjects.service_inbox)(name)
-    answered, pulled = f"{own_inbox}.{mark}.ack", f"{own_inbox}.{mark}.pull"
+    answered = f"{own_inbox}.{mark}.ack"
+    pulled = {subject: f"{own_inbox}.{mark}.pull-{n}" for n, subject in enumerate(own.pulls)}
     arrived: list[str] = []
 
     async def note(message: Msg) -> None:
@@ -107,15 +105,16 @@ async def _check_account(inside: Connection, outside: Connection, kind: str, nam
     going, coming = ({*outward(own), *outward(others)}, {*own.hears, *others.hears})
     if kind == "agent":
         # Another consumer's acknowledgement, which a grant of the second form lets through if it is too short.
-        going.add(f"$JS.ACK.{streams.STEPS}.not-{mark[:8]}.{streams.STEPS}.{name}.*.*.*")
+        for stream in (streams.STEPS, f"{OWN_PREFIX}{name}"):
+            going.add(f"$JS.ACK.{streams.STEPS}.not-{mark[:8]}.{stream}.{name}.*.*.*")
     subscriptions = [await inside.subscribe(concrete(subject), cb=note) for subject in going]
     subscriptions.append(await inside.subscribe(answered, cb=note_answer))
-    for subject in (*map(concrete, coming), pulled):
+    for subject in (*map(concrete, coming), *pulled.values()):
         await outside.subscribe(subject, cb=note)
     await asyncio.gather(flush(inside), flush(outside))
     await asyncio.sleep(_SETTLE_SECONDS)  # In a cluster, interest takes a moment to spread.
     for subject in going:
-        reply = pulled if subject in own.pulls else answered if subject in own.calls else ""
+        reply = answered if subject in own.calls else pulled.get(subject, "")
         await outside.publish(concrete(subject), body, reply, _NEVER_STORED)
     for subject in coming:
         await inside.publish(concrete(subject), body)
@@ -129,15 +128,25 @@ async def _check_account(inside: Connection, outside: Connection, kind: str, nam
     needed = {*outward(own), *own.hears}
     # Only an agent that uses a `Store` needs these, and NATS names the subject when it refuses one.
     optional = {subject for subject in needed if subject.endswith(f"{streams.MEMORY}.{name}.*")}
+    if kind == "agent" and (await _layout(inside)).size == 1:  # An agent has its own step queue only on a grown mesh.
+        optional |= {subject for subject in needed if f".{OWN_PREFIX}{name}.{name}" in subject}
     faults = [f"It lacks {subject}." for subject in sorted(needed - optional) if concrete(subject) not in arrived]
     faults += (
         f"It can use others' subjects, such as {s}."
         for s in sorted((going | coming) - needed)
         if concrete(s) in arrived
     )
-    if own.pulls and not faults and arrived.count(pulled) < 2:
-        faults.append(f"{own.pulls[0]} must be exported with the response type stream.")
-    return faults
+    single = [subject for subject, inbox in pulled.items() if subject not in optional and arrived.count(inbox) < 2]
+    return faults or [f"{subject} must be exported with the response type stream." for subject in single]
+
+
+async def _layout(inside: Connection) -> Layout:
+    """The mesh's partitions. One that has not started yet has a single one."""
+    try:
+        info = msgspec.json.decode((await inside.request(f"$JS.API.STREAM.INFO.{streams.JOURNAL}", timeout=3)).data)
+    except nats.errors.Error:
+        return Layout()
+    return Layout.of(info.get("config", {}))
 
 
 def _concrete(subject: str, mark: str) -> str:

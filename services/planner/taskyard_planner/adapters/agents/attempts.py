@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.claims import Claim
 from taskyard.bus.connection import Bus, UnavailableError
@@ -36,28 +36,24 @@ class NatsAgents:
     async def send(self, which: AttemptId, attempt: Attempt, headers: dict[str, str]) -> bool:
         headers = {subjects.REPLY_TO: _reply_subject(which, self._inbox.id), **headers}
         try:
-            await jetstream.store(self._bus, subjects.step(*which), encode(attempt), headers)
+            queue = await self._catalog.step_queue(which.agent)
+            await jetstream.store(self._bus, queue.address(subjects.step(*which)), encode(attempt), headers)
         except UnavailableError:
             await asyncio.sleep(0.25)
             return await self.is_queued(which)
         return True
 
     async def is_queued(self, which: AttemptId) -> bool:
-        return await self._find(which) is not None
+        return await retry(partial(self._find, which)) is not None
 
     async def withdraw(self, which: AttemptId) -> None:
-        if queued := await self._find(which):
-            await retry(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))
+        await retry(partial(self._delete, which.agent, subjects.step(*which)))
 
     async def cancel_run(self, run: str, agents: Sequence[str]) -> None:
         for agent in agents:
             await self._bus.publish(subjects.cancel(agent), encode(CancelRun(run=run)))
         for agent in agents:
-            find = partial(jetstream.get_next, self._bus, streams.STEPS, subjects.step(agent, run, "*"))
-            sequence = 0
-            while queued := await retry(partial(find, sequence)):
-                sequence = queued.sequence
-                await retry(partial(jetstream.delete, self._bus, streams.STEPS, sequence))
+            await retry(partial(self._delete, agent, subjects.step(agent, run, "*")))
 
     def listen(self, which: AttemptId, listener: Listener) -> contextlib.AbstractContextManager[None]:
         return self._inbox.listen(which.agent, f"{which.run}-{which.key}", partial(_pass_on, which.agent, listener))
@@ -96,7 +92,15 @@ class NatsAgents:
             return unknown
 
     async def _find(self, which: AttemptId) -> jetstream.Stored | None:
-        return await retry(partial(jetstream.get_last, self._bus, streams.STEPS, subjects.step(*which)))
+        queue = await self._catalog.step_queue(which.agent)
+        return await jetstream.get_last(self._bus, queue.stream, subjects.step(*which))
+
+    async def _delete(self, agent: str, subject: str) -> None:
+        """Delete the queued steps on a subject. A retry starts over, since the agent's queue may have moved."""
+        queue, sequence = await self._catalog.step_queue(agent), 0
+        while queued := await jetstream.get_next(self._bus, queue.stream, subject, sequence):
+            sequence = queued.sequence
+            await jetstream.delete(self._bus, queue.stream, sequence)
 
 
 def _reply_subject(which: AttemptId, inbox: str) -> str:

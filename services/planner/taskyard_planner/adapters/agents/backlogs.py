@@ -7,7 +7,8 @@ from collections import Counter
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.bus import jetstream, partitions, streams
+from taskyard.bus import jetstream, partitions
+from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.clock import monotonic
 from taskyard.contract import subjects
@@ -27,13 +28,14 @@ class _HeldBack(msgspec.Struct):
 
 
 class Backlogs:
-    def __init__(self, bus: Bus, planner: str, max_sent_steps: int) -> None:
+    def __init__(self, bus: Bus, catalog: Catalog, planner: str, max_sent_steps: int) -> None:
         """`planner` tells this one apart from all others."""
         self.attempts_out: Caps[tuple[str, str, int, int]] = Caps(max_sent_steps)
         """By caller, agent and depth. A step that waits for a place here is in no queue."""
         self.passed_on: Counter[str] = Counter()
         """By agent: the steps that pause between one replica and the next, and so are in no queue either."""
         self._bus = bus
+        self._catalog = catalog
         self._planner = planner
         self._others: dict[str, tuple[float, dict[str, int]]] = {}
 
@@ -69,8 +71,14 @@ class Backlogs:
         found = await asyncio.gather(*(self.queued(name, service) for name in names))
         return None if None in found else sum(filter(None, found))
 
+    async def queued_steps(self, agent: str) -> int | None:
+        try:
+            return await self.queued((await self._catalog.step_queue(agent)).stream, agent)
+        except jetstream.NoStreamError:  # It was in memory, and a planner is about to make it again.
+            return None
+
     async def of_agent(self, agent: str) -> int | None:
-        queued = await self.queued(streams.STEPS, agent) if subjects.NAME.fullmatch(agent) else None
+        queued = await self.queued_steps(agent) if subjects.NAME.fullmatch(agent) else None
         return None if queued is None else queued + self.held_back()[agent]
 
     def _held_here(self) -> Counter[str]:

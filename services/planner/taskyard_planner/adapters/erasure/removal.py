@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard.bus import blobs, claims, jetstream, streams
+from taskyard.bus import blobs, claims, jetstream, step_queues, streams
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
@@ -68,8 +68,9 @@ async def remove_run(stores: Stores, member: Member, erased: Erased) -> None:
     bus, run, survey = stores.node.bus, member.run, member.survey
     # The journal goes first, so that nobody reads an event whose blobs are gone, or puts the task back on its thread.
     await Journal(bus, run.caller, run.task_id).replace_with_tombstone(run.run, erased)
+    step_streams = await step_queues.all_streams(bus)
     for each in (run.run, undo_run(run.run)):
-        await _purge(bus, streams.STEPS, subjects.step("*", each, "*"))
+        await asyncio.gather(*(_purge(bus, stream, subjects.step("*", each, "*")) for stream in step_streams))
         await _remove_blobs(bus, each)
     for start in range(0, len(survey.claims), _CLAIMS_AT_ONCE):
         some = survey.claims[start : start + _CLAIMS_AT_ONCE]

@@ -133,7 +133,7 @@ async def _step_backlog(backlogs: Backlogs, catalog: Catalog, metrics: "Metrics"
     agents, held_back = await catalog.agents(), backlogs.held_back()
     for first in range(0, len(agents), _CALLS_AT_ONCE):
         some = agents[first : first + _CALLS_AT_ONCE]
-        found = await asyncio.gather(*(backlogs.queued(streams.STEPS, agent) for agent in some))
+        found = await asyncio.gather(*map(backlogs.queued_steps, some))
         for agent, steps in zip(some, found, strict=True):
             backlog[metrics.agent(agent)] += (steps or 0) + held_back[agent]
     return {"step_backlog": backlog}

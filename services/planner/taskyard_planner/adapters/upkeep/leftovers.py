@@ -9,11 +9,12 @@ import contextlib
 import logging
 from functools import partial
 
-from taskyard.bus import jetstream, partitions, streams
+from taskyard.bus import jetstream, partitions
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.bus.partitions import Partition
 from taskyard.bus.retry import retry
+from taskyard.bus.step_queues import StepQueue
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
@@ -96,13 +97,13 @@ async def sweep(node: Node, catalog: Catalog) -> None:
             _Queue(bus, partition.wakes, planner, subjects.wake("*")),
             FinishedWakes(bus, node.settings.lease_seconds, partition),
         ]
-    of_agents: dict[str, _Queue] = {}
+    of_agents: dict[StepQueue, _Queue] = {}
     while True:
         await asyncio.sleep(node.settings.lease_seconds)
         with contextlib.suppress(TaskyardError):
+            found = [await catalog.step_queue(agent) for agent in await catalog.agents()]
             of_agents = {
-                agent: of_agents.get(agent) or _Queue(bus, streams.STEPS, agent, subjects.step(agent, "*", "*"))
-                for agent in await catalog.agents()
+                each: of_agents.get(each) or _Queue(bus, each.stream, each.agent, each.subjects) for each in found
             }
         for queue in (*own, *of_agents.values()):
             try:
