@@ -35,7 +35,7 @@ from taskyard_auditor.query import tasks
 from taskyard_auditor.storage import database, schema
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.postgres import PostgresServer
-from taskyard_auditor.storage.search import index
+from taskyard_auditor.storage.search import index, listing
 from taskyard_auditor.storage.summary import update_tasks
 from tests.postgres import running_postgres
 from tests.unit.auditor.journal import NOON, Run, message
@@ -89,7 +89,8 @@ def load(engine: sa.Engine, folder: AuditFolder, count: int) -> None:
             if not folder.server:
                 connection.exec_driver_sql("PRAGMA cache_size = -500000")
             database.insert_rows(connection, schema.events, starts)
-            index.add(connection, update_tasks(connection, list(itertools.chain(*each))), numbers.stop)
+            records = list(itertools.chain(*each))
+            index.add(connection, update_tasks(connection, records), listing.entries_of(records), numbers.stop)
     engine.dispose()  # What is timed has the auditor's own settings, and no warm connection.
     print(f"Loaded {count - loaded:,} in {time.perf_counter() - start:.0f} s.", flush=True)
 

@@ -86,9 +86,12 @@ def read_event(body: str) -> Record:
     time = times.microseconds(event.time)
     if not times.EARLIEST <= time <= times.LATEST:
         raise ValueError("The time is out of range")
-    caller, task_id = storable(event.caller), storable(event.subject)
     tool = _tool(event.data)
-    return Record(storable(event.id), time, caller, task_id, storable(event.type), tool, body, event.seq, event.data)
+    record = Record(event.id, time, event.caller, event.subject, event.type, tool, body, event.seq, event.data)
+    if "\\" in body:  # JSON can hold a NUL only as an escape.
+        record.id, record.type = storable(record.id), storable(record.type)
+        record.caller, record.task_id = storable(record.caller), storable(record.task_id)
+    return record
 
 
 def exact_subject(record: Record) -> str:

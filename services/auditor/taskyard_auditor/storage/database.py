@@ -5,9 +5,11 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
@@ -18,6 +20,7 @@ from taskyard_auditor.storage.folder import AuditFolder
 T = TypeVar("T")
 
 _IN_LIST = 500
+_ROWS_A_STATEMENT = 64
 
 _version = sa.Table(
     "alembic_version",
@@ -41,7 +44,8 @@ def open_for_writing(folder: AuditFolder) -> Engine:
     path.touch(mode=0o600)  # It holds what callers typed. SQLite gives its other files the same mode.
     # Readers never block the writer in WAL mode, and FULL puts a commit on the disk before it returns.
     pragmas = ("journal_mode=WAL", "synchronous=FULL", "journal_size_limit=16777216", "secure_delete=ON")
-    return _sqlite(path, "mode=rw", *pragmas)
+    # The cache holds a whole block, so that no page is written before the commit, and then again.
+    return _sqlite(path, "mode=rw", *pragmas, "cache_size=-16384")
 
 
 @contextmanager
@@ -133,26 +137,48 @@ def insert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[st
     if connection.dialect.name == "postgresql":
         postgres.copy_rows(connection, table, rows)
     else:
-        connection.exec_driver_sql(_insert_statement(table, connection.dialect), list(rows))
+        _insert_into_sqlite(connection, table, rows)
 
 
 def upsert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:
     """Like `insert_rows`, but a row takes the place of one with its key."""
     if rows and connection.dialect.name == "postgresql":
         postgres.upsert_rows(connection, table, rows, _on_conflict(table))
-    elif rows:
-        connection.exec_driver_sql(f"{_insert_statement(table, connection.dialect)} {_on_conflict(table)}", list(rows))
+    else:
+        _insert_into_sqlite(connection, table, rows, _on_conflict(table))
+
+
+def values_present(connection: Connection, column: "sa.Column[str]", values: Sequence[str]) -> list[str]:
+    """Those of the values that the column has. This too goes past SQLAlchemy's work for each value."""
+    select = f"SELECT {column.name} FROM {column.table.name} WHERE {column.name}"
+    if values and connection.dialect.name == "postgresql":
+        among = "= ANY(ARRAY(SELECT jsonb_array_elements_text(%s::jsonb)))"
+        return list(connection.exec_driver_sql(f"{select} {among}", (msgspec.json.encode(values).decode(),)).scalars())
+    return [
+        value
+        for some in in_lists(values)
+        for value in connection.exec_driver_sql(f"{select} IN ({','.join('?' * len(some))})", tuple(some)).scalars()
+    ]
+
+
+def _insert_into_sqlite(
+    connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]], on_conflict: str = ""
+) -> None:
+    """Insert many rows a statement, since the driver gives up Python's lock for each, and waits to get it back.
+
+    `OR FAIL` saves SQLite a journal with which to undo one statement. An error undoes the whole transaction anyway.
+    """
+    columns, marks = ", ".join(table.c.keys()), f"({','.join('?' * len(table.c))})"
+    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+        some = rows[start : start + _ROWS_A_STATEMENT]
+        statement = f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {','.join([marks] * len(some))} {on_conflict}"
+        connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
 
 
 @lru_cache(maxsize=16)
 def _on_conflict(table: sa.Table) -> str:
     changes = ", ".join(f"{column.name} = excluded.{column.name}" for column in table.c if not column.primary_key)
     return f"ON CONFLICT ({', '.join(column.name for column in table.primary_key)}) DO UPDATE SET {changes}"
-
-
-@lru_cache(maxsize=16)
-def _insert_statement(table: sa.Table, dialect: sa.Dialect) -> str:
-    return str(table.insert().compile(dialect=dialect))
 
 
 def in_lists(values: Sequence[T]) -> Iterator[Sequence[T]]:

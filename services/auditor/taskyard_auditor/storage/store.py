@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import Connection
 
@@ -18,7 +17,7 @@ from taskyard_auditor.chain.records import UNREADABLE, JournalMessage, Record, r
 from taskyard_auditor.chain.seals import BrokenError, Seal
 from taskyard_auditor.storage import database, heads, links, schema
 from taskyard_auditor.storage.folder import AuditFolder
-from taskyard_auditor.storage.search import index
+from taskyard_auditor.storage.search import index, listing
 from taskyard_auditor.storage.summary import update_tasks
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,6 @@ log = logging.getLogger(__name__)
 # A write that changes nothing is the one row lock that every database has.
 _lock_head = schema.head.update().values(id=schema.head.c.id)
 _move_head = schema.head.update()
-_stored_ids = sa.select(schema.events.c.id).where(schema.events.c.id.in_(sa.bindparam("ids", expanding=True)))
 _insert_block = schema.blocks.insert()
 
 
@@ -94,13 +92,12 @@ class Store:
         for message in messages:
             for record in read_message(message):
                 records.setdefault(record.id, record)
-        count = len(records)
+        count, entries = len(records), listing.entries_of(records.values())  # Replicas do this much side by side.
         with self.writing(lock_head=bool(records)) as writer:
-            for ids in database.in_lists(list(records)):
-                for stored in writer.connection.scalars(_stored_ids, {"ids": ids}):
-                    del records[stored]
+            for stored in database.values_present(writer.connection, schema.events.c.id, list(records)):
+                del records[stored]
             if records:
-                self._append(writer, list(records.values()))
+                self._append(writer, list(records.values()), entries)
         return count
 
     @contextmanager
@@ -180,9 +177,9 @@ class Store:
         # The chain may have grown: by another replica, or by a commit whose head file could not be written.
         return heads.check_end(connection, self.folder, known, self.public_key)
 
-    def _append(self, writer: Writer, records: list[Record]) -> None:
+    def _append(self, writer: Writer, records: list[Record], entries: dict[str, listing.Entry]) -> None:
         writer.append(records)
-        index.add(writer.connection, update_tasks(writer.connection, records), writer.head.position)
+        index.add(writer.connection, update_tasks(writer.connection, records), entries, writer.head.position)
         for record in records:
             if record.type == UNREADABLE:
                 log.warning("A journal message cannot be read. Its bytes are kept in the event %s.", record.id)

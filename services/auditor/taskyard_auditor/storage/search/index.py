@@ -13,12 +13,12 @@ from taskyard_auditor.storage.database import in_lists, upsert_rows
 from taskyard_auditor.storage.schema import events, listings, search_progress, search_segments, search_terms, tasks
 from taskyard_auditor.storage.search import bitmaps, terms
 from taskyard_auditor.storage.search.bitmaps import SEGMENT_TASKS
-from taskyard_auditor.storage.search.listing import TYPES_READ, Listing
+from taskyard_auditor.storage.search.listing import TYPES_READ, Entry, Listing, entries_of
 from taskyard_auditor.storage.summary import Summary, summaries
 
 _CATCH_UP_EVENTS = 2000
 _MOST_UNWRITTEN = 20_000
-"""PostgreSQL ends a writer that is silent for a lease, as one would be while it read a whole batch of long texts."""
+"""PostgreSQL ends a writer that is silent for a lease, as one could be while it gathered a block of long texts."""
 
 _listed = sa.select(listings).where(listings.c.run.in_(sa.bindparam("runs", expanding=True)))
 _segments = sa.select(search_segments).where(search_segments.c.segment.in_(sa.bindparam("ids", expanding=True)))
@@ -33,7 +33,12 @@ class _Segment(Struct):
     last_finish: int
 
 
-def add(connection: sa.Connection, changed: Iterable[tuple[Summary, Sequence[Record]]], position: int) -> None:
+def add(
+    connection: sa.Connection,
+    changed: Iterable[tuple[Summary, Sequence[Record]]],
+    entries: dict[str, Entry],
+    position: int,
+) -> None:
     """Index new records, each with its task as it now stands. `position` is that of the last event among them."""
     by_run = {summary.run: (summary, records) for summary, records in changed}
     _, numbers = _read_progress(connection)
@@ -49,11 +54,12 @@ def add(connection: sa.Connection, changed: Iterable[tuple[Summary, Sequence[Rec
             found |= _identity(summary)
         listing.started_at = summary.started_at
         for record in records:
-            if record.type in TYPES_READ:
-                changes.add(listing.number, listing.add(record))
-                if len(changes) > _MOST_UNWRITTEN:
-                    changes.write(connection)
+            if entry := entries.get(record.id):
+                listing.add(entry)
+                found |= entry.terms
         changes.add(listing.number, found, instead_of=_unfinished)
+        if len(changes) > _MOST_UNWRITTEN:
+            changes.write(connection)
         numbered[listing.number] = summary
         if (row := msgspec.structs.astuple(listing)) != before:
             rows.append(row)
@@ -79,7 +85,8 @@ def catch_up(connection: sa.Connection, last_position: int) -> bool:
             with contextlib.suppress(*UNREADABLE_ERRORS):
                 own += [read_event(text)] if text else []
     position = rows[-1].position if len(rows) == _CATCH_UP_EVENTS else last_position
-    add(connection, ((found[run], own) for run, own in records.items()), position)
+    entries = entries_of(record for own in records.values() for record in own)
+    add(connection, ((found[run], own) for run, own in records.items()), entries, position)
     return position >= last_position
 
 

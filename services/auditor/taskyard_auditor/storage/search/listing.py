@@ -3,7 +3,7 @@
 Only what an event shows is read. A secret is masked there, and its value is in a blob that the auditor cannot read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -86,42 +86,59 @@ class Listing(Struct):
     labels: str | None = None
     error: str | None = None
 
-    def add(self, record: Record) -> set[Term]:
-        """Take in an event, and give the terms that it adds."""
-        if record.type == _DISPATCH and record.tool:
-            return {terms.of_capability(record.tool)}
-        if record.type == _START and (start := _read(record, _Start)):
-            return self._add_start(record, start)
-        if record.type == _PLAN and (plan := _read(record, _Plan)) and not plan.role:
-            return self._add_plan(record, plan)
-        if record.type == _FINISH and (finish := _read(record, _Finish)) and finish.error:
-            error = _Error(shorten(finish.error.code), shorten(finish.error.message, _ERROR_CHARS))
-            self.error = encode(error).decode()
-            return terms.of_text(f"{error.code} {_beginning(finish.error.message)}")
-        return set()
+    def add(self, entry: "Entry") -> None:
+        self.labels, self.error = entry.labels or self.labels, entry.error or self.error
+        if entry.title and (self.title_seq is None or entry.seq < self.title_seq):
+            self.title, self.title_seq = shorten(storable(" ".join(entry.title.split()))), entry.seq
 
-    def _add_start(self, record: Record, start: _Start) -> set[Term]:
-        labels = start.labels or {}
-        self.labels = encode(labels).decode() if labels else None
-        self._offer_title(record, start.text or start.template)
-        found = terms.of_text(start.text or "") | terms.of_text(" ".join([start.template or "", *labels.values()]))
-        found.update(terms.of_label(name, value) for name, value in labels.items())
-        found.update([terms.RETRY] if start.retry_of else [])
-        if start.thread_id is not None and not start.parent:
-            found |= {terms.THREADED, terms.of_field("thread", start.thread_id)}
-        return found | {terms.of_field("parent", start.parent.task_id)} if start.parent else found
 
-    def _add_plan(self, record: Record, plan: _Plan) -> set[Term]:
-        steps = [_Step(name) for name in plan.routes or ()] if plan.steps is None else list(_leaves(plan.steps))
-        names = list(dict.fromkeys(filter(None, map(_name, steps))))
-        self._offer_title(record, ", ".join(names))
-        inputs = " ".join(_values([[step.input, step.for_each] for step in steps]))
-        capabilities = {terms.of_capability(step.capability) for step in steps if step.capability}
-        return capabilities | terms.of_text(" ".join([*names, _beginning(inputs)]))
+class Entry(Struct, gc=False):
+    """What one event adds to its task's listing, and to the index."""
 
-    def _offer_title(self, record: Record, title: str | None) -> None:
-        if title and (self.title_seq is None or record.seq < self.title_seq):
-            self.title, self.title_seq = shorten(storable(" ".join(title.split()))), record.seq
+    seq: int
+    terms: set[Term]
+    title: str | None = None
+    labels: str | None = None
+    error: str | None = None
+
+
+def entries_of(records: Iterable[Record]) -> dict[str, Entry]:
+    """By the id of each event that adds anything. It needs no database, so it is done before the chain is locked."""
+    return {record.id: entry for record in records if record.type in TYPES_READ and (entry := _entry(record))}
+
+
+def _entry(record: Record) -> Entry | None:
+    if record.type == _DISPATCH and record.tool:
+        return Entry(record.seq, {terms.of_capability(record.tool)})
+    if record.type == _START and (start := _read(record, _Start)):
+        return _of_start(record.seq, start)
+    if record.type == _PLAN and (plan := _read(record, _Plan)) and not plan.role:
+        return _of_plan(record.seq, plan)
+    if record.type == _FINISH and (finish := _read(record, _Finish)) and finish.error:
+        error = _Error(shorten(finish.error.code), shorten(finish.error.message, _ERROR_CHARS))
+        found = terms.of_text(f"{error.code} {_beginning(finish.error.message)}")
+        return Entry(record.seq, found, error=encode(error).decode())
+    return None
+
+
+def _of_start(seq: int, start: _Start) -> Entry:
+    labels = start.labels or {}
+    found = terms.of_text(start.text or "") | terms.of_text(" ".join([start.template or "", *labels.values()]))
+    found.update(terms.of_label(name, value) for name, value in labels.items())
+    found.update([terms.RETRY] if start.retry_of else [])
+    if start.parent:
+        found.add(terms.of_field("parent", start.parent.task_id))
+    elif start.thread_id is not None:
+        found |= {terms.THREADED, terms.of_field("thread", start.thread_id)}
+    return Entry(seq, found, start.text or start.template, encode(labels).decode() if labels else None)
+
+
+def _of_plan(seq: int, plan: _Plan) -> Entry:
+    steps = [_Step(name) for name in plan.routes or ()] if plan.steps is None else list(_leaves(plan.steps))
+    names = list(dict.fromkeys(filter(None, map(_name, steps))))
+    inputs = " ".join(_values([[step.input, step.for_each] for step in steps]))
+    capabilities = {terms.of_capability(step.capability) for step in steps if step.capability}
+    return Entry(seq, capabilities | terms.of_text(" ".join([*names, _beginning(inputs)])), ", ".join(names))
 
 
 def _leaves(steps: list[_Step]) -> Iterator[_Step]:
@@ -147,7 +164,7 @@ def _values(document: Any) -> Iterator[str]:
     waiting, size = [document], 0
     while waiting and size <= _INPUT_CHARS:
         value = waiting.pop()
-        if isinstance(value, dict | list):
+        if isinstance(value, (dict, list)):
             waiting += reversed(value.values() if isinstance(value, dict) else value)
         elif type(value) in (str, int, float):
             yield (text := str(value))

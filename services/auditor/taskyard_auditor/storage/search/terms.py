@@ -7,7 +7,7 @@ The hashes are stored: a change to these rules needs a migration that empties th
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 from typing import Literal
@@ -23,6 +23,8 @@ THREADED: Term = 1
 """That of every task that is a turn of a thread."""
 _MOST_TERMS = 5000
 """Of one text. Each is a row to write, so this bounds what a task costs to seal."""
+_SHORT_CHARS = 24
+"""Chunks up to this long, such as words and references to steps, recur from task to task. Ids are longer."""
 _JOINERS = frozenset("-_./:'")
 """Between two words, one of these makes a compound, such as C-4."""
 _ASCII_TOKEN = re.compile(r"[a-z0-9]+|.")
@@ -53,25 +55,33 @@ def of_capability(name: str) -> Term:
 
 def of_text(text: str) -> set[Term]:
     """The terms of a text that is to be found. The mask of a secret is no word of it."""
-    return set(map(_word, islice(dict.fromkeys(_pieces(text.replace(MASK, " "))), _MOST_TERMS)))
+    found: dict[Term, None] = {}
+    for chunk in _folded(text.replace(MASK, " ")).split():
+        found |= _of_short_chunk(chunk) if len(chunk) <= _SHORT_CHARS else _of_chunk(chunk)
+        if len(found) >= _MOST_TERMS:
+            return set(islice(found, _MOST_TERMS))
+    return set(found)
 
 
 def of_query(text: str) -> list[Term]:
     """The terms that a text must have to match. The longest come first, as they are likely to be the rarest."""
-    return [_word(piece) for piece in sorted(set(_pieces(text)), key=lambda piece: (-len(piece), piece))]
+    pieces = {piece for chunk in _folded(text).split() for piece in _pieces(chunk)}
+    return [_word(piece) for piece in sorted(pieces, key=lambda piece: (-len(piece), piece))]
 
 
-def _pieces(text: str) -> list[str]:
+def _of_chunk(chunk: str) -> dict[Term, None]:
+    """The terms of what lies between two spaces, in order."""
+    return dict.fromkeys(map(_word, islice(dict.fromkeys(_pieces(chunk)), _MOST_TERMS)))
+
+
+_of_short_chunk = lru_cache(maxsize=4096)(_of_chunk)
+
+
+def _pieces(chunk: str) -> Iterable[str]:
     """Each word and symbol, and the neighbours that no space parts, so that 50% and C-4 are found as written."""
-    found: list[str] = []
-    for chunk in _folded(text).split():
-        if not chunk.isascii():
-            found += _with_neighbours(_tokens(chunk))
-        elif chunk.isalnum():
-            found.append(chunk)
-        else:
-            found += _with_neighbours(_ASCII_TOKEN.findall(chunk))
-    return found
+    if not chunk.isascii():
+        return _with_neighbours(_tokens(chunk))
+    return [chunk] if chunk.isalnum() else _with_neighbours(_ASCII_TOKEN.findall(chunk))
 
 
 def _folded(text: str) -> str:
