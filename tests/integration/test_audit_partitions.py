@@ -177,9 +177,9 @@ async def test_no_acknowledgement_covers_a_delivery_that_was_lost(bare_mesh, bus
         assert stored(bare_mesh) == 4 * 7
 
 
-async def pull_one(bus, **request):  # noqa: F811
+async def pull_one(bus, stream=streams.JOURNAL, **request):  # noqa: F811
     inbox = await bus.nats.subscribe(bus.new_inbox(), max_msgs=1)
-    address = f"$JS.API.CONSUMER.MSG.NEXT.{streams.JOURNAL}.auditor"
+    address = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.auditor"
     await bus.publish(address, encode({"batch": 1, **request}), reply=inbox.subject)
     return await inbox.next_msg(20)
 
@@ -216,6 +216,32 @@ async def test_nor_one_that_went_to_another_replica_even_if_the_numbers_show_no_
         assert stored(bare_mesh) == 3 * 7
 
 
+@pytest.mark.parametrize("size", [1, 2])
+async def test_nor_does_the_erasure_or_the_expiry_of_another_task(bare_mesh, bus, size):  # noqa: F811
+    layout = await partitioning.grow(bus, Settings(), size)
+    partition = layout.partitions[-1]
+    erased, expired, held, waiting = names_in(partition, layout, 4)
+
+    async def add(name, events):
+        await jetstream.store(bus, layout.address(partition, subjects.journal("alice", name)), encode(events))
+
+    async with in_process(bare_mesh):
+        for run in (Run(erased), Run(expired)):
+            for events in (run.start(), run.step(), run.finish()):
+                await add(run.task_id, events)
+        await until(lambda info: info["ack_floor"]["stream_seq"] == 6, consumer, bus, partition.journal)
+    for name in (held, waiting):
+        await add(name, Run(name).whole())
+    assert (await pull_one(bus, partition.journal, group="blocks")).subject.endswith(held)
+
+    await Journal(bus, "alice", erased).replace_with_tombstone(Run(erased).run, Erased("ops", NOON.isoformat()))
+    await Journal(bus, "alice", expired).erase(Run(expired).run)
+
+    async with in_process(bare_mesh):
+        await until(lambda info: info["ack_floor"]["stream_seq"] == 9, consumer, bus, partition.journal)
+        assert stored(bare_mesh) == 4 * 7
+
+
 async def test_nor_does_the_expiry_of_a_tombstone_that_a_dead_replica_holds(bare_mesh, bus, monkeypatch):  # noqa: F811
     call, asked = jetstream.call, asyncio.Event()
 
@@ -241,6 +267,20 @@ async def test_nor_does_the_expiry_of_a_tombstone_that_a_dead_replica_holds(bare
         await eventually(lambda: stored(bare_mesh) == 2 * 7)
         await expiring
     assert await Journal(bus, "alice", "old").last_event() is None
+
+
+async def test_nothing_expires_while_some_delivery_is_not_sealed(bare_mesh, bus, monkeypatch):  # noqa: F811
+    async def expired():
+        return (await ask(bus, subjects.AUDIT_EXPIRED, before=NOON.timestamp() + 1)).get("tasks", [])
+
+    async with in_process(bare_mesh):
+        await append(bus, "a")
+        await until(lambda tasks: len(tasks) == 1, expired)
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "seal", lambda *_: 1 / 0)
+            await append(bus, "b")
+            assert await expired() == []
+        await until(lambda tasks: len(tasks) == 2, expired)
 
 
 @pytest.mark.parametrize("may_reset", [True, False])

@@ -88,7 +88,12 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
         return page
 
     async def expired(request: ExpiredRequest) -> ExpiredReply:
-        return await read(tasks.expired, store.folder, request)
+        reply = await read(tasks.expired, store.folder, request)
+        # NATS takes the deletion of a delivered message as an acknowledgement of all before it. An erased task's
+        # tombstone may be such a message, and a planner of an earlier release deletes it without looking.
+        if reply.tasks and not await intake.catch_up():
+            reply.tasks = []
+        return reply
 
     async def query(request: Query) -> Page | Verdict:
         if request.verify:

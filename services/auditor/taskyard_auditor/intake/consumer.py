@@ -1,4 +1,7 @@
-"""The auditor's consumer of one partition. An acknowledgement on it covers every earlier message too."""
+"""The auditor's consumer of one partition. An acknowledgement on it covers every earlier message too.
+
+If the audit is new, or an auditor with another key has run meanwhile, the partition is read again from its start.
+"""
 
 import asyncio
 import random

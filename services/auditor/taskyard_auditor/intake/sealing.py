@@ -1,4 +1,7 @@
-"""Gathers what the readers pull into blocks, has each sealed, and acknowledges only what is on the disk."""
+"""Gathers what the readers pull into blocks, has each sealed, and acknowledges only what is on the disk.
+
+A replica that cannot seal for a lease leaves its partitions to the others, and takes none until it can seal again.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""The running auditor's own check of its chain. One runs at a time, on a thread, and only when someone asks."""
+"""The running auditor's own check of its chain. One runs at a time, on a thread, and only when someone asks.
+
+After a check it rests for a minute, or for twenty times as long as the check took, and repeats that verdict meanwhile.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,8 @@
-"""Checks that no events were cut off the end of the database, by its own head and the copy in `audit.head`."""
+"""Checks that no events were cut off the end of the database, by its own head and the copy in `audit.head`.
+
+That file is written after each commit, so after a crash it may be behind the database, and it is never ahead. Only the
+newest head is kept, so an audit that was cut short holds nothing that could pass for its head.
+"""
 
 import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
