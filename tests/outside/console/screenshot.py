@@ -36,14 +36,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Mesh(Path(folder), env) as mesh, sync_playwright() as playwright:
         mesh.serve("planner", "router", "scoper", "auditor", ORDERS / "shop.py", env={"SHOP_DB": f"{folder}/shop.db"})
         gateway = RunningGateway(mesh)
-        task_id = start_task(gateway)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1360, "height": 900}, locale="en-US", reduced_motion="reduce")
+        page = browser.new_page(viewport={"width": 1360, "height": 930}, locale="en-US", reduced_motion="reduce")
         page.goto(f"{gateway.url}/#token={gateway.key('local')}")
         expect(page.get_by_role("navigation")).to_be_visible(timeout=60_000)
-        page.goto(f"{gateway.url}/#/task?id={task_id}")
+        page.goto(f"{gateway.url}/#/task?id={start_task(gateway)}")
         expect(node(page, "shipped")).to_have_attribute("data-status", "waiting", timeout=60_000)
-        page.screenshot(path=ROOT / "docs/console.png", full_page=True)
+        page.screenshot(path=ROOT / "docs/console.png")
 
 
 if __name__ == "__main__":

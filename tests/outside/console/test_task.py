@@ -107,6 +107,22 @@ def test_a_workflow_has_its_calls_below_it_and_its_question_is_answered(visit, g
     assert result(gateway, "alice", task_id)["results"]["w"]["output"] == {"weight": 5}
 
 
+def test_a_running_loop_counts_its_items_and_its_open_list_follows_them(visit, gateway, tmp_path):
+    gates = [tmp_path / name for name in "abc"]
+    loop = step("all", "hold", until="${item}") | {"for_each": list(map(str, gates))}
+    page = visit("alice", f"task?id={run(gateway, 'alice', loop, wait=0)}")
+    expect(node(page, "all")).to_contain_text("0 of 3")
+    node(page, "all").click()
+    button(page, "Running 3").click()
+    gates[1].touch()
+    expect(node(page, "all")).to_contain_text("1 of 3")
+    expect(page.locator(".parts summary code")).to_have_text(["all[0]", "all[2]"])
+    expect(button(page, "Running 2")).to_be_focused()
+    for gate in gates:
+        gate.touch()
+    expect(node(page, "all")).to_contain_text("3 items")
+
+
 def test_a_long_workflows_calls_come_in_pages(visit, gateway):
     page = visit("alice", f"task?id={run(gateway, 'alice', step('w', 'stocktake', shelves=30))}")
     node(page, "w").click()
@@ -136,8 +152,13 @@ def test_the_arrow_keys_move_through_the_graph_and_enter_opens_a_step(visit, gat
 
 
 def test_a_step_that_the_budget_stopped_says_so(visit, gateway, tmp_path):
-    task_id = run(gateway, "alice", step("slow", "hold", until=str(tmp_path / "never")), budget={"seconds": 0.5})
-    reason = result(gateway, "alice", task_id)["results"]["slow"]["error"]["message"]
+    for seconds in (0.5, 2, 8, 32):  # On a slow machine, the time may be up before the step has begun.
+        task_id = run(
+            gateway, "alice", step("slow", "hold", until=str(tmp_path / "never")), budget={"seconds": seconds}
+        )
+        if (ended := result(gateway, "alice", task_id)["results"].get("slow")) and ended["tool"]:
+            break
+    reason = ended["error"]["message"]
     assert "budget" in reason
     page = visit("alice", f"task?id={task_id}")
     expect(node(page, "slow")).to_contain_text(reason[:100])
@@ -152,9 +173,9 @@ def test_a_step_says_that_its_tool_is_paused_or_that_it_waits_for_a_key(visit, g
         )
         reply.raise_for_status()
 
+    steps = [step(name, "stamp", form=1, until=str(tmp_path / "go")) for name in "ab"]
     post("pause")
     try:
-        steps = (step(name, "stamp", form=1, until=str(tmp_path / "go")) for name in "ab")
         page = visit("alice", f"task?id={run(gateway, 'alice', *steps, wait=0)}")
         expect(node(page, "a")).to_contain_text("its tool is paused")
         expect(page.locator(".waits")).to_contain_text("Step a waits for stamp, which is paused.")

@@ -152,7 +152,10 @@ class Rows:
         if not isinstance(step, ToolStep) or step.role:
             return ""
         values = input_of(self._chronicle, step).values()
-        plain = (each for each in values if isinstance(each, str | int | float))
+        has_values = bool(step.attempts)  # Until then, a reference that is still unfilled would say little.
+        plain = (
+            each for each in values if isinstance(each, str | int | float) and (has_values or "${" not in str(each))
+        )
         return _line(" · ".join(str(each).lower() if isinstance(each, bool) else _line(str(each)) for each in plain))
 
 

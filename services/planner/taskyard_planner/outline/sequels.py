@@ -32,7 +32,9 @@ class Sequels(Struct):
 async def sequels_of(context: PlannerContext, state: State) -> Sequels:
     later = await _later(context, state)
     is_free = all(each.finish and not each.finish.erased for each in later)
-    is_retried = any(not (each.start.rerun or inheritance.is_empty_retry(each)) for each in later[:1])
+    ran = [each for each in later if not inheritance.is_empty_retry(each)]
+    # A retry of one that ran nothing is a retry of this task, and so the first that ran counts whatever it names.
+    is_retried = any(not each.start.rerun and (each is ran[0] or each.start.retry_of == state.task_id) for each in ran)
     has_failed = state.finish is not None and state.finish.status in ("failed", "partial", "cancelled")
     return Sequels(
         [Sequel(each.task_id, _status(each), each.start.retry_of, bool(each.start.rerun)) for each in later],

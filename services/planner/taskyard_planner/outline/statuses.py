@@ -20,8 +20,8 @@ def status_of(state: State, step: StepState) -> Status:
     if status == "skipped" and (step.attempts or any(item.succeeded for item in parts_of(step))):
         return "cancelled"  # It was stopped half way.
     if status == "running" and parts_of(step):
-        under_way = [each for each in state.active.values() if (each.loop or each.workflow) is step]
-        statuses = {status_of(state, each) for each in under_way}
+        under_way = step.open_calls if isinstance(step, WorkflowStep) else state.active
+        statuses = {status_of(state, each) for each in under_way.values() if (each.loop or each.workflow) is step}
         if "waiting" in statuses and "running" not in statuses:
             return "waiting"
     return status

@@ -6,7 +6,7 @@ import { fractionOf, stateOf, subtitleOf, titleOf, undoOf } from "./labels.js";
 import { layOut, spread } from "./layout.js";
 import { toneOf } from "../parts.js";
 
-const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [68, 72, 28, 20];
+const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [68, 64, 28, 20];
 const MOVES = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, Home: -Infinity, End: Infinity };
 
 /** `choose` gets the id of a step that was picked. */
@@ -44,8 +44,8 @@ export function graph(choose) {
     const room = node.offsetWidth - 2 * PADDING - 2;
     const down = room < 520;
     const inner = layers.length - 2;
-    const width = down ? 150 : Math.max(160, Math.min(216, (room - 2 * END_WIDTH - 36 * (inner + 1)) / inner));
-    const gap = down ? 30 : Math.max(28, Math.min(96, (room - 2 * END_WIDTH - width * inner) / (inner + 1)));
+    const width = down ? 150 : Math.max(160, Math.min(216, (room - 2 * END_WIDTH - 24 * (inner + 1)) / inner));
+    const gap = down ? 30 : Math.max(24, Math.min(96, (room - 2 * END_WIDTH - width * inner) / (inner + 1)));
     const sizeOf = (each) =>
       each.end ? [END_WIDTH, END_HEIGHT] : each.step ? [width, STEP_HEIGHT] : down ? [8, STEP_HEIGHT] : [width, 8];
     const turned = (along, across) => (down ? [across, along] : [along, across]);

@@ -43,7 +43,9 @@ function itemsOf({ parts, ended }) {
   const [all, done] = [allIn(parts), among(parts, "completed", "reused")];
   if (!ended) return `${number(all - openIn(parts))} of ${number(all)}`;
   if (parts.failed) return `${number(parts.failed)} of ${number(all)} failed`;
-  return done === all ? count(done, "item") : `${number(done)} of ${count(all, "item")}`;
+  if (done === all) return count(done, "item");
+  const isOver = done + among(parts, "not_taken") === all;
+  return isOver ? `${number(done)} done, ${number(all - done)} not taken` : `${number(done)} of ${number(all)} done`;
 }
 
 /** What a step that has not ended last said of its progress. */

@@ -30,7 +30,6 @@ export function summary({ id, owner, result, record, sequels }) {
     facts("facts", {
       Caller: start.caller,
       Started: moment(start.time * 1e3),
-      Template: start.template,
       "Scopes used": scopes?.map(chip),
       "Limited to": start.limited_to.length && start.limited_to.map(chip),
       Labels: labels.length && labels.map(label),
