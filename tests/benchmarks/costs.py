@@ -1,4 +1,10 @@
-"""What tracing, a full store, a cluster, many tasks and no tasks cost: python -m tests.benchmarks.costs [NAME]..."""
+"""What tracing, a full store, a cluster, many tasks and no tasks cost: python -m tests.benchmarks.costs [NAME]...
+
+For a percentage, two meshes take turns over 20 rounds of 500 chains, and the figure is the median loss by CPU a task,
+with the middle half of the rounds in brackets. The trace collector's own work is not counted. The tasks in flight have
+all started, and wait for a frozen agent. Idle is ten processes over a minute. For `cluster`, both meshes are open and
+neither syncs, and the cluster keeps three copies of each stream.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""How long one caller's quick tasks take while another has 10,000 queued: python -m tests.benchmarks.fairness"""
+"""How long one caller's quick tasks take while another has 10,000 queued: python -m tests.benchmarks.fairness
+
+The other caller asks "What is 6 * 7?" for 20 s, on a mesh that does not sync.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""What `testing.mesh` costs a test, each round in a new process: python -m tests.benchmarks.local_mesh"""
+"""What `testing.mesh` costs a test, each round in a new process: python -m tests.benchmarks.local_mesh
+
+A figure is the median of 7 processes, with one agent.
+"""
 
 import asyncio
 import contextlib

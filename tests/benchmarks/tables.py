@@ -1,4 +1,7 @@
-"""What a table's rows cost: `python -m tests.benchmarks.tables`. Ten times the rows may take 12 times the CPU time."""
+"""What a table's rows cost: `python -m tests.benchmarks.tables`. Ten times the rows may take 12 times the CPU time.
+
+It gives the CPU time to read a statement of four fields, and to filter, group, sum and sort it.
+"""
 
 import random
 import sys

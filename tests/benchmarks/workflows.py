@@ -1,4 +1,8 @@
-"""What workflows cost: python -m tests.benchmarks.workflows [--calls N] [--parked N] [NAME]..."""
+"""What workflows cost: python -m tests.benchmarks.workflows [--calls N] [--parked N] [NAME]...
+
+The mesh is secure, and syncs. A run of 1,000 calls comes between four of 100, and each output is checked. CPU is that
+of all processes. Each signal is sent once its wait has begun.
+"""
 
 import argparse
 import time
