@@ -7,6 +7,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
+from tests.mesh import eventually_sync
 from tests.outside.console.accessibility import PHONE, assert_accessible
 from tests.outside.console.helpers import HOSTILE, ask, button, node, run, step
 
@@ -75,8 +76,8 @@ def test_every_suggestion_works_and_none_needs_a_scope_that_the_caller_lacks(vis
 def test_a_draft_outlasts_a_send_a_visit_elsewhere_and_a_reload(visit):
     page, held = visit("drafter"), []
     page.route("**/console-api/ask?*", lambda route: held.append(route), times=1)
-    with page.expect_request("**/console-api/ask?*"):
-        ask(page, "What is 6 * 7?")
+    ask(page, "What is 6 * 7?")
+    eventually_sync(lambda: page.title() and held)  # Playwright calls the route's handler only during a call of ours.
     page.keyboard.type(" and then")
     held[0].continue_()
     expect(page.locator(".prose")).to_contain_text("42")

@@ -1,12 +1,15 @@
-"""What every page of the console shares: plain text, errors, themes and narrow screens."""
+"""What every page of the console shares: plain text, errors, themes, narrow screens and the keyboard."""
 
 import itertools
 import re
+import uuid
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.outside.console.helpers import HOSTILE, ask, button, node, run, step
+from tests.outside.console.accessibility import assert_accessible
+from tests.outside.console.helpers import HOSTILE, ask, button, node, run, step, tab_to
 
 pytestmark = pytest.mark.outside
 
@@ -82,3 +85,56 @@ def test_every_page_fits_a_narrow_screen(visit, gateway):
     tops = page.locator(".step").evaluate_all("steps => steps.map(step => step.offsetTop)")
     assert len(set(tops)) > 1
     assert all(above <= below for above, below in itertools.pairwise(tops))
+
+
+WATCH_FOCUS = """() => {
+  const selector = "a[href], button, input, select, textarea, summary, [tabindex='0']";
+  const controls = [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility() && !each.disabled);
+  // The arrow keys, and not Tab, go from one radio button to the next.
+  window.unreached = new Set(controls.filter((each) => each.type !== "radio"));
+  const isMarked = (each) => getComputedStyle(each).outlineStyle !== "none" || each.matches(".composer textarea");
+  document.onkeyup = () => isMarked(document.activeElement) && unreached.delete(document.activeElement);
+  return controls.length;
+}"""
+UNREACHED = "[...unreached].filter((each) => each.isConnected).map((each) => each.outerHTML)"
+
+
+def assert_tab_reaches_and_marks_every_control(page):
+    for _ in range(page.evaluate(WATCH_FOCUS) + 20):
+        page.keyboard.press("Tab")
+    assert page.evaluate(UNREACHED) == []
+
+
+def test_every_page_is_accessible_and_works_by_keyboard(visit, gateway):
+    caller, say = f"walker-{uuid.uuid4().hex[:8]}", {"steps": [step("say", "repeat", text="hello")]}
+    thread = {"thread_id": "walk", "labels": {"shop": "north"}}
+    answered = run(gateway, caller, text="How has Microsoft stock performed over the past year?", **thread)
+    question = {"id": "ask", "wait": {"signal": "go", "question": "Go on?", "schema": {"type": "boolean"}}}
+    waiting = run(gateway, caller, question, step("pay", "refund", order=1, amount=5), wait=0)
+    contents = {"Ask": ".suggestions button", "Tasks": "tbody tr", "Inbox": ".question", "Mesh": ".service"}
+    contents |= dict.fromkeys(("Templates", "Schedules", "Catalog"), ".entry")
+    with httpx.Client(base_url=gateway.url, headers=gateway.headers(caller), timeout=30) as http:
+        http.post("/template", json={"name": "greet", **say}).raise_for_status()
+        http.post("/schedule", json={"name": "monthly", "every": 86400 * 30, "task": say}).raise_for_status()
+        try:
+            page = visit(caller, "nowhere")
+            links = page.get_by_role("navigation").get_by_role("link")
+            expect(links).to_have_count(len(contents))
+            for name, content in contents.items():
+                page.get_by_role("button", name="Skip to the page").focus()
+                tab_to(page, links.filter(has_text=re.compile(f"^{name}")))
+                page.keyboard.press("Enter")
+                expect(page).to_have_title(f"{name} · Taskyard")
+                expect(page.locator(content).first).to_be_visible()
+                expect(page.locator("main:focus-within")).to_be_visible()
+                assert_accessible(page)
+                assert_tab_reaches_and_marks_every_control(page)
+            for place in ("ask?thread=walk", f"task?id={answered}"):
+                page.goto(f"{gateway.url}/#/{place}")
+                expect(page).to_have_title(f"{place.partition('?')[0].title()} · Taskyard")
+                expect(page.locator(".chart")).to_be_visible()
+                assert_accessible(page)
+                assert_tab_reaches_and_marks_every_control(page)
+        finally:
+            http.delete("/schedule/monthly")
+            http.delete(f"/job/{waiting}")

@@ -34,6 +34,7 @@ def test_the_gateway_counts_its_requests_and_the_audit_is_checked_again(visit, g
 
     audit, events = page.locator(".audit"), r"chain of ([\d,]+) events"
     expect(audit).to_contain_text("The audit verifies")
+    expect(audit).not_to_contain_text("Checking now")
     checked = number_in(audit, events)
     run(gateway, "alice", text="What is 6 * 8?")
     httpx.get(f"{gateway.url}/job", headers=gateway.headers("alice"))  # It answers once those events are sealed.
@@ -50,7 +51,7 @@ def test_the_gateway_counts_its_requests_and_the_audit_is_checked_again(visit, g
 
 @pytest.fixture(scope="module")
 def apart(browser, tmp_path_factory):
-    """A gateway whose planner and scoper can be stopped. Each test puts back what it changes."""
+    """A gateway whose planner and scoper can be stopped."""
     folder = tmp_path_factory.mktemp("apart")
     (folder / "policy.yaml").write_text(POLICY % "local, otto")
     with Mesh(folder, {"TASKYARD_POLICY": str(folder / "policy.yaml")}) as mesh:

@@ -122,9 +122,9 @@ def test_a_sign_in_is_renewed_and_once_it_cannot_be_the_draft_waits_for_the_next
     leave_for_provider(page)
     authorize(page, "nora")
     page.get_by_role("textbox", name="Task").fill("Half a thought")
-    with page.expect_response("**/sign-in/token?*") as renewal:
-        page.clock.set_system_time(time.time() + 2 * TOKEN_SECONDS)
-    assert renewal.value.ok, renewal.value.text()
+    page.clock.set_system_time(time.time() + 2 * TOKEN_SECONDS)
+    is_renewed = "async () => (await import('./console/session.js')).login.get()?.expires_at > Date.now()"
+    eventually_sync(lambda: page.evaluate(is_renewed), 60)
     page.reload()
     expect(page.locator(".who")).to_have_text("noraCaller")
     httpx.post(f"{site.provider}/users/nora/revoke-tokens").raise_for_status()

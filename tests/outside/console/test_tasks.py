@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.mesh import eventually_sync
 from tests.outside.console.accessibility import assert_accessible
-from tests.outside.console.helpers import button, result, run, step, tab_to
+from tests.outside.console.helpers import button, result, run, step
 
 pytestmark = pytest.mark.outside
 
@@ -113,7 +113,9 @@ def test_a_selection_is_cancelled_by_keyboard_and_each_outcome_is_told(visit, ga
     expect(page.locator("tbody .badge", has_text="Running")).to_have_count(3)
     for task_id in (done, stopped, racing):
         row(page, task_id).get_by_role("checkbox").press("Space")
-    tab_to(page, button(page, "Cancel…"))
+    page.keyboard.press("Enter")
+    expect(button(page, "Retry…")).to_be_focused()
+    page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     dialog = page.get_by_role("alertdialog", name="Cancel 2 tasks?")
     assert set(dialog.locator("li code").all_text_contents()) == {stopped, racing}
@@ -154,7 +156,7 @@ def test_all_that_match_reaches_past_the_rows_and_a_lost_reply_is_not_sent_again
     run_many(gateway, "flooder", 51, WAIT)
     eventually_sync(lambda: listed(gateway, "flooder") == 51, 90)
     page = visit("flooder", "tasks?status=running")
-    expect(page.get_by_text("The newest 50 tasks")).to_be_visible()
+    expect(page.get_by_text("50 of 51 tasks")).to_be_visible()
     page.get_by_label("Select every task shown").check()
     button(page, "Select all that match").click()
     button(page, "Cancel…").click()

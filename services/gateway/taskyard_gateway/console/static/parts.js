@@ -48,6 +48,7 @@ export const facts = (kind, named) =>
 export const table = (columns, body) =>
   h(
     "div.card.scroll",
+    { tabindex: 0 }, // If it is too wide for a phone, the arrow keys must be able to scroll it.
     h(
       "table.rows",
       h(

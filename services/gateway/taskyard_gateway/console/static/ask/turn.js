@@ -73,7 +73,8 @@ export function turn(id, { me, signal, isNew, edit, onThread }) {
   show({});
   watch(id, null, signal, show);
   const details = h("a.button.small", { href: address("task", { id }) }, "Timeline", icon("open"));
-  const header = h("header", title, h("div.actions", state, cost, h("span.grow"), cancel, again, details));
+  const buttons = h("div.actions", cancel, again, details);
+  const header = h("header", title, h("div.actions", state, cost, h("span.grow"), buttons));
   const body = [source, problems, parts.trouble, card, parts.asked, parts.waits, parts.answer];
   return h("article.turn", header, body, announcement);
 }

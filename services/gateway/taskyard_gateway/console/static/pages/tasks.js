@@ -2,6 +2,7 @@
 import { poll, request } from "../api.js";
 import { fill, h, slot } from "../dom.js";
 import { count } from "../format.js";
+import { counted } from "../inbox/waiting.js";
 import { action, address, empty, failure, heading, loading, notice } from "../parts.js";
 import { amongMatching, amongSelected, confirmAndRun } from "../tasks/bulk.js";
 import { filterBar, filtersIn } from "../tasks/filters.js";
@@ -86,25 +87,30 @@ export function tasks({ me, query, signal }) {
     if (mustHold()) ceiling ??= justAfter(shown[0].started_at);
     else if (shown && !isInUse()) ceiling = null;
     const [found, until] = [[], ceiling ?? filters.until];
-    let page = {};
+    let [page, all] = [{}, null];
     do {
-      page = await list({ until, cursor: page.cursor, limit: Math.min(wanted - found.length, MOST_A_REQUEST) });
+      const limit = Math.min(wanted - found.length, MOST_A_REQUEST);
+      page = await list({ until, cursor: page.cursor, limit, count: !found.length });
+      all ??= page.total;
       found.push(...page.tasks);
     } while (page.cursor && found.length < wanted);
-    const above = ceiling ? await list({ since: ceiling, limit: ROWS_A_PAGE }) : { tasks: [] };
+    const above = ceiling ? await list({ since: ceiling, limit: 1, count: true }) : { total: 0 };
     if (own !== reads) return;
     if (!ceiling && mustHold()) return read();
-    [shown, rows.node.ariaBusy, more.hidden, newer.hidden] = [found, null, !page.cursor, !above.tasks.length];
-    fill(newer, `Show ${above.cursor ? "over " : ""}${count(above.tasks.length, "newer task")}`);
+    [shown, rows.node.ariaBusy, more.hidden, newer.hidden] = [found, null, !page.cursor, !above.total];
+    fill(newer, `Show ${counted(above.total)} newer task${above.total === 1 ? "" : "s"}`);
     showProblem(page.is_behind, (is) => is && notice("warn", "The auditor is behind, so the latest may be missing."));
-    draw();
+    draw(all);
   }
 
-  function draw() {
+  function draw(all) {
     rows.show(shown);
     bar.offerCallers(shown.map((task) => task.caller));
     showSelection(isAllMatching);
-    showTotal([shown.length, more.hidden], ([n, isAll]) => n > 0 && `${isAll ? "" : "The newest "}${count(n, "task")}`);
+    showTotal(
+      [shown.length, all],
+      ([n]) => n > 0 && (more.hidden ? count(n, "task") : `${n.toLocaleString("en")} of ${counted(all)} tasks`),
+    );
     showNothing(!shown.length && address("tasks", filters), (where) => where && noTasks(where));
     if (!place) return;
     scrollTo(0, place.scroll);
@@ -136,6 +142,13 @@ export function tasks({ me, query, signal }) {
     rows.clear();
     await read().catch(() => {}); // The next poll reports it.
   }
+
+  // Tab would take a keyboard user through every later row first.
+  rows.node.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.target.type !== "checkbox" || selection.hidden) return;
+    event.preventDefault();
+    selection.querySelector("button:not([hidden])").focus({ preventScroll: true });
+  });
 
   function remember(event) {
     const link = event.target.closest?.("a")?.hash;

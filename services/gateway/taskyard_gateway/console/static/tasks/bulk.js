@@ -114,7 +114,12 @@ function outcomes(action, tasks, found, me) {
 
 function verdict(action, { status: state, done }, retryLink) {
   if (!state) return badge("bad", action === "cancel" ? "Not cancelled" : "Not retried");
-  if (action === "retry") return h("span.actions", h("a", { href: retryLink }, "Its retry"), status(state));
-  if (isOpen({ status: state })) return badge("busy", "Stopped, and being undone");
+  if (action === "retry")
+    return h(
+      "span.actions",
+      h("a", { href: retryLink }, "Its retry"),
+      isOpen({ status: state }) ? badge("good", "Started") : status(state),
+    );
+  if (isOpen({ status: state })) return badge("hold", "Stopped, with steps left to undo");
   return done ? status("cancelled") : badge("warn", `Had already ended: ${words(state).toLowerCase()}`);
 }

@@ -23,7 +23,7 @@ export function filterBar(me, filters, signal, change) {
       clearTimeout(timer);
       timer = setTimeout(() => change(typed(), true), TYPING_MS);
     }
-    const about = { name, "aria-label": label, placeholder: label, autocomplete: "off", spellcheck: "false" };
+    const about = { name, "aria-label": label, autocomplete: "off", spellcheck: "false" };
     return h("input", { ...about, value: filters[name] === "*" ? "" : filters[name], oninput: typedIn, ...more });
   }
   const select = (label, options, value, onchange) =>
@@ -34,12 +34,12 @@ export function filterBar(me, filters, signal, change) {
     );
   const fields = [
     field("text", "Search", { type: "search", placeholder: "Search by words or id", maxlength: 256 }),
-    field("capability", "Capability", { placeholder: "Capability or tool" }),
+    field("capability", "Capability", { placeholder: "Any capability or tool" }),
     me.operator && field("owner", "Caller", { placeholder: "Any caller", list: "callers" }),
   ].filter(Boolean);
   const typed = () => Object.fromEntries(fields.map(({ name, value }) => [name, value.trim()]));
 
-  const label = h("input", { "aria-label": "Label", placeholder: "Label: name=value", autocomplete: "off" });
+  const label = h("input", { "aria-label": "Label", placeholder: "name=value", autocomplete: "off" });
   label.addEventListener("input", () => label.setCustomValidity(""));
   label.addEventListener("change", () => {
     const text = label.value.trim();
@@ -99,9 +99,16 @@ export function filterBar(me, filters, signal, change) {
   showRange(isRange);
   offerCallers([me.caller]);
   const [search, ...others] = fields;
-  const rows = [h("div.filters", search, state, started), h("div.filters.narrower", others, label), range, chips];
+  const rows = [
+    h("div.filters", search, state, started),
+    h("div.filters", [...others, label].map(prefixed)),
+    range,
+    chips,
+  ];
   return { node: h("search.finder", rows, callers), addLabel, offerCallers };
 }
+
+const prefixed = (input) => h("label.prefixed", h("span", input.ariaLabel), input);
 
 /** A time as `datetime-local` takes it: in the browser's zone, to the minute. With no zone, the mesh reads UTC. */
 function localTime(text) {
