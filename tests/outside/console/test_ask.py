@@ -7,9 +7,10 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
+from taskyard_gateway.console.asking import DEMO_SUGGESTIONS
 from tests.mesh import eventually_sync
 from tests.outside.console.accessibility import PHONE, assert_accessible
-from tests.outside.console.helpers import HOSTILE, ask, button, node, run, step
+from tests.outside.console.helpers import HOSTILE, ask, button, node, result, run, step
 
 pytestmark = pytest.mark.outside
 
@@ -71,6 +72,12 @@ def test_every_suggestion_works_and_none_needs_a_scope_that_the_caller_lacks(vis
     expect(page.locator(".suggestions")).not_to_contain_text("wikipedia")
     assert_accessible(page)
     expect(visit("thinker").locator(".suggestions")).to_contain_text("wikipedia")
+
+
+def test_the_sample_data_answers_every_suggestion_that_demo_mode_can_make(gateway):
+    for capability, text in (pair for own in DEMO_SUGGESTIONS.values() for pair in own.items()):
+        found = result(gateway, "thinker", run(gateway, "thinker", text=text))
+        assert (found["status"], {each["capability"] for each in found["plan"]}) == ("completed", {capability})
 
 
 def test_a_draft_outlasts_a_send_a_visit_elsewhere_and_a_reload(visit):

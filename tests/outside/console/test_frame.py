@@ -90,8 +90,8 @@ def test_every_page_fits_a_narrow_screen(visit, gateway):
 WATCH_FOCUS = """() => {
   const selector = "a[href], button, input, select, textarea, summary, [tabindex='0']";
   const controls = [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility() && !each.disabled);
-  // The arrow keys, and not Tab, go from one radio button to the next.
-  window.unreached = new Set(controls.filter((each) => each.type !== "radio"));
+  // The arrow keys, and not Tab, go from one radio button or step of a graph to the next.
+  window.unreached = new Set(controls.filter((each) => each.type !== "radio" && each.tabIndex >= 0));
   const isMarked = (each) => getComputedStyle(each).outlineStyle !== "none" || each.matches(".composer textarea");
   document.onkeyup = () => isMarked(document.activeElement) && unreached.delete(document.activeElement);
   return controls.length;

@@ -22,7 +22,7 @@ from taskyard_gateway.protocols.rest.starting import start
 _RECENT_THREADS = 8
 _RECENT_TURNS = 500
 _SUGGESTIONS = 4
-_WITH_SAMPLE_DATA = {
+DEMO_SUGGESTIONS = {
     "finance-agent": {
         "price-history": "How has Microsoft stock performed over the past year?",
         "exchange-rate": "Convert 250 euros to dollars",
@@ -101,7 +101,7 @@ def _examples(tools: list[Manifest], *, demo: bool) -> list[tuple[Manifest, str]
     by_agent: dict[str, list[tuple[Manifest, str]]] = {}
     harmless = (tool for tool in tools if tool.risk == "low" and tool.idempotent and tool.text == "match")
     for capability, tool in {tool.capabilities[0]: tool for tool in harmless}.items():
-        sampled = _WITH_SAMPLE_DATA.get(tool.agent) if demo else None
+        sampled = DEMO_SUGGESTIONS.get(tool.agent) if demo else None
         if text := next(iter(tool.examples), None) if sampled is None else sampled.get(capability):
             by_agent.setdefault(tool.agent, []).append((tool, text))
     in_turn = itertools.chain.from_iterable(itertools.zip_longest(*by_agent.values()))
