@@ -16,6 +16,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from taskyard.bus.connection import header
+from taskyard.bus.retry import backoff
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node
@@ -27,7 +28,6 @@ log = logging.getLogger(__name__)
 _PULL = 128
 _LONGEST_PULL_SECONDS = 5.0
 _PAUSE_SECONDS = 0.1
-_PAUSE_AFTER_ERROR_SECONDS = 0.5
 
 
 class Delivery(NamedTuple):
@@ -79,6 +79,7 @@ class Reader:
             self._all_sealed.set()
 
     async def _read_forever(self) -> None:
+        pauses = backoff(_PAUSE_SECONDS, self._pull_seconds)
         while True:
             if self._unsealed:
                 self._all_sealed.clear()
@@ -90,7 +91,9 @@ class Reader:
                     self.problem = str(error)
                     log.warning("Cannot read %s. %s", self._consumer.stream, error)
                 self.has_tried.set()
-            await asyncio.sleep(_PAUSE_AFTER_ERROR_SECONDS if self.problem else _PAUSE_SECONDS)
+            if not self.problem:
+                pauses = backoff(_PAUSE_SECONDS, self._pull_seconds)
+            await asyncio.sleep(next(pauses))
 
     async def _read_until_gap(self) -> None:
         self._expected = await self._consumer.claim()
