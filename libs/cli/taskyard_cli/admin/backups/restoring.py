@@ -114,7 +114,8 @@ class _Restore:
         for last in self._unfinished.values():
             await self._resume(last)
         for each in self._contents.consumers:
-            await streams.create_consumer(self._bus, settings, each.stream, each.name, each.subject)
+            if not each.stream.startswith(streams.JOURNAL):  # The auditor makes its own, which are of another kind.
+                await streams.create_consumer(self._bus, settings, each.stream, each.name, each.subject)
 
     async def _fill(self, stream: str) -> None:
         if stream == _SCHEDULES:
