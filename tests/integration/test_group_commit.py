@@ -89,3 +89,23 @@ async def test_a_batch_whose_answer_is_lost_is_not_sent_again_behind_its_writers
 
     assert [type(answer) for answer in answers] == [int] * 4 + [jetstream.UnavailableError] * 10
     assert (await jetstream.call(bus, f"STREAM.INFO.{streams.TASKS}"))["state"]["messages"] == 14
+
+
+async def test_large_writes_that_have_no_answer_hold_up_no_small_one(bus, monkeypatch):
+    store = jetstream.store
+
+    async def hold_large_ones(bus, subject, body, *rest, **fence):
+        if len(body) > 1000:
+            await asyncio.Future()
+        return await store(bus, subject, body, *rest, **fence)
+
+    monkeypatch.setattr(jetstream, "store", hold_large_ones)
+    large = [
+        asyncio.create_task(group_commit.store(bus, streams.JOURNAL, "taskyard.journal.me.large", b"x" * 50_000, {}))
+        for _ in range(8)
+    ]
+    await asyncio.sleep(0)
+
+    assert sorted(await asyncio.gather(*(append(bus, number) for number in range(20)))) == list(range(1, 21))
+    for write in large:
+        write.cancel()

@@ -178,7 +178,7 @@ async def test_one_caller_s_asks_are_spread_found_and_not_refused_under_its_limi
     names = [f"task-{number}" for number in range(30)]
 
     async def all_queued():
-        return sum(await queued_tasks(bus)) == len(names)
+        return all([await Journal(bus, "tester", name).last_event() for name in names])
 
     async with bare_mesh.client() as client:
         asks = [asyncio.create_task(client.ask(plan(step("r", "read", gate="open")), task_id=name)) for name in names]
@@ -192,19 +192,45 @@ async def test_one_caller_s_asks_are_spread_found_and_not_refused_under_its_limi
         assert [result.status for result in await asyncio.gather(*asks)] == ["completed"] * 29 + ["cancelled"]
 
 
-async def test_a_subject_mapping_spreads_the_tasks_that_callers_submit_themselves(tmp_path):
+async def test_a_subject_mapping_spreads_the_tasks_that_callers_submit_and_a_restore_queues(bare_mesh, bus, tmp_path):
+    await partitioning.grow(bus, Settings(), 4)
+    await jetstream.store(bus, subjects.submit("tester"), b"before the mapping")
+    backup = tmp_path / "mesh.zip"
+    assert bare_mesh.command("backup", "--no-audit", backup).returncode == 0
+    tmp_path /= "mapped"
     (mapping,) = re.findall(r"```text\n(mappings.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.DOTALL)
     with Mesh(tmp_path, nats=False) as mesh:
         (tmp_path / "nats.conf").write_text(mapping)
         command = [*plain_server_command(mesh.port, tmp_path / "nats"), "--config", str(tmp_path / "nats.conf")]
         mesh.start_program("nats-server", *command).wait_for_log(READY_LINE)
         async with mesh.client() as client:
-            await streams.create_streams(client._bus, Settings())
-            await partitioning.grow(client._bus, Settings(), 4)
-            for _ in range(100):
+            restored = mesh.command("restore", backup)
+            assert restored.returncode == 0, restored.stderr
+            for _ in range(99):
                 await client.submit(WRITE)
 
             first, *others = await queued_tasks(client._bus)
             stored = await jetstream.get_at(client._bus, Partition(2, 4).tasks, 1)
 
     assert (first, sum(others), all(others), stored.subject) == (0, 100, True, "taskyard.submit.tester")
+
+
+async def test_a_task_is_erased_after_a_restore_though_its_set_of_queues_is_gone(bare_mesh, bus, tmp_path):
+    await partitioning.grow(bus, Settings(), 2)
+    bare_mesh.serve("router", "scoper", "auditor", PROBE, env=QUICK)
+    planner = bare_mesh.serve("planner", env=QUICK)
+    async with bare_mesh.client("local") as client:
+        await client.ask(WRITE, task_id="private")
+        await client.list()
+    planner.terminate()
+    await partitioning.grow(bus, Settings(), 3)
+    assert bare_mesh.command("backup", tmp_path / "mesh.zip").returncode == 0
+
+    with Mesh(tmp_path / "restored", QUICK) as mesh:
+        assert mesh.command("restore", tmp_path / "mesh.zip").returncode == 0
+        mesh.serve("planner", "scoper", "auditor")
+        erased = mesh.command("erase", "private", "--yes")
+
+        assert erased.returncode == 0, erased.stderr
+        async with mesh.client("local") as client:
+            assert (await client.get("private")).erased

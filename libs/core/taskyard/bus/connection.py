@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 import re
@@ -94,7 +95,7 @@ class Bus:
     @property
     def server_release(self) -> tuple[int, ...]:
         """The first two numbers of the server's version."""
-        return tuple(map(int, re.findall(r"\d+", self.server_version)[:2]))
+        return _release_of(self.server_version)
 
     @property
     def has_jetstream(self) -> bool:
@@ -303,6 +304,11 @@ class Bus:
         self.connected.set()
         for callback in list(self.on_reconnect):
             callback()
+
+
+@functools.cache
+def _release_of(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def _give_up(reply: "asyncio.Future[Msg | None]") -> None:

@@ -46,9 +46,11 @@ _groups: WeakKeyDictionary[Bus, dict[str, _Group]] = WeakKeyDictionary()
 
 async def store(bus: Bus, stream: str, subject: str, body: bytes, headers: Headers, *, after: int | None = None) -> int:
     """Like `jetstream.store`. The stream must allow atomic batches, and writes made together may land in any order."""
+    if len(body) > _LARGEST_BODY or not _gains_by_batches(bus):
+        return await jetstream.store(bus, subject, body, headers, after=after)
     groups = _groups.setdefault(bus, {})
     group = groups.get(stream) or groups.setdefault(stream, _Group())
-    if (group.waiting or group.unanswered >= _SENT_AT_ONCE) and len(body) <= _LARGEST_BODY and _gains_by_batches(bus):
+    if group.waiting or group.unanswered >= _SENT_AT_ONCE:
         fenced = headers if after is None else headers | {jetstream.EXPECTED_SEQUENCE: str(after)}
         group.waiting.append(write := _Write(subject, body, fenced, asyncio.get_running_loop().create_future()))
         if (sequence := await write.sequence) is not None:

@@ -29,6 +29,7 @@ class _ApiError(msgspec.Struct):
 
 
 class _Ack(msgspec.Struct):
+    stream: str = ""
     seq: int = 0
     error: _ApiError | None = None
 
@@ -116,6 +117,11 @@ async def store(
     """Store a message and return its sequence. With `after`, only if that is still the subject's last sequence."""
     if after is not None:
         headers = {**(headers or {}), EXPECTED_SEQUENCE: str(after)}
+    return (await store_anywhere(bus, subject, body, headers))[1]
+
+
+async def store_anywhere(bus: Bus, subject: str, body: bytes, headers: Headers | None) -> tuple[str, int]:
+    """Store a message, and return its stream and sequence. A subject mapping in NATS may choose the stream."""
     # A server whose disk has failed drops a message and says nothing. So a slow write is followed by a message that is
     # always refused: one server answers in order, and if that refusal comes first, the write was dropped. In a cluster,
     # the refusal could overtake the acknowledgement.
@@ -123,7 +129,7 @@ async def store(
     ack = _decode_ack((await bus.request(subject, body, headers, follow_up=follow_up)).data)
     if ack.error is not None:
         raise DiskError() if ack.error.err_code == _WRONG_STREAM else _failure(ack.error)
-    return ack.seq
+    return ack.stream, ack.seq
 
 
 async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -> dict[str, Any]:

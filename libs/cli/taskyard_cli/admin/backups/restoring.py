@@ -171,8 +171,7 @@ class _Restore:
                 self._wakes.add((message.subject, message.body))
             partition = task_queues.get(message.id.partition(":")[0], partitions.FIRST)
             message.subject = partition.queue_address(message.subject)
-            into = partition.tasks if stream == streams.TASKS else stream
-            self._new_ids[message.id] = await self._enqueue(into, message)
+            self._new_ids[message.id] = await self._enqueue(message)
 
     async def _resume(self, last: Event) -> None:
         """Give a task its timer and its driver. It may lack them if it changed while the backup was being taken.
@@ -203,7 +202,7 @@ class _Restore:
             wake = (
                 _wake(caller, "cancel", task_id, by=facts.RESTORE) if lost else _wake(caller, "timer", task_id, at=0.0)
             )
-            driver = await self._enqueue(streams.WAKE, wake)
+            driver = await self._enqueue(wake)
         await journal.append(state.start, [Entry(time.time(), facts.Takeover(driver=driver, holder=facts.RESTORE))])
 
     async def _ensure_timer(self, caller: str, task_id: str, at: float) -> None:
@@ -221,8 +220,9 @@ class _Restore:
                 if isinstance(stored, BaseException):
                     raise stored
 
-    async def _enqueue(self, stream: str, message: Message) -> str:
-        found = await access.get_message(self._bus, stream, await self._store(message))
+    async def _enqueue(self, message: Message) -> str:
+        place = await jetstream.store_anywhere(self._bus, message.subject, message.body, message.headers)
+        found = await access.get_message(self._bus, *place)
         if found is None:
             raise TaskyardError("conflict", "A planner is running. Stop it, and leave NATS up.")
         return found.id

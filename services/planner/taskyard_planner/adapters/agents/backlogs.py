@@ -69,7 +69,8 @@ class Backlogs:
         layout = await partitions.in_use(self._bus)
         names = [each.tasks if service == "planner" else each.journal for each in layout.partitions]
         found = await asyncio.gather(*(self.queued(name, service) for name in names))
-        return None if None in found else sum(filter(None, found))
+        known = [count for count in found if count is not None]
+        return sum(known) if known else None
 
     async def queued_steps(self, agent: str) -> int | None:
         try:

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard.bus import blobs, claims, jetstream, step_queues, streams
+from taskyard.bus import blobs, claims, jetstream, partitions, step_queues, streams
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
@@ -52,9 +52,11 @@ class _Letter(msgspec.Struct):
 async def require_closed(stores: Stores, member: Member) -> None:
     """Raise `unavailable` if a queue still holds the task or a sub-task, since a planner would then write more."""
     bus, caller = stores.node.bus, member.run.caller
+    # A restored mesh lacks the queues of the earlier sets of partitions, which the audit may still name.
+    queues = {name for each in (await partitions.in_use(bus)).partitions for name in (each.tasks, each.wakes)}
     for message in {member.survey.first_message, member.survey.message[1]}:
         stream, _, place = message.partition(":")
-        if stream.startswith((streams.TASKS, streams.WAKE)):
+        if stream in queues:
             sequence, _, nanoseconds = place.partition(":")
             held = await jetstream.get_at(bus, stream, int(sequence))
             if held and str(held.nanoseconds) == nanoseconds:

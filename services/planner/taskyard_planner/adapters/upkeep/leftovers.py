@@ -6,14 +6,13 @@ A leftover attempt looks like one that is still running, so its task could wait 
 
 import asyncio
 import contextlib
+import itertools
 import logging
-from functools import partial
 
 from taskyard.bus import jetstream, partitions
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.bus.partitions import Partition
-from taskyard.bus.retry import retry
 from taskyard.bus.step_queues import StepQueue
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -90,22 +89,22 @@ class FinishedWakes:
 
 async def sweep(node: Node, catalog: Catalog) -> None:
     bus, planner = node.bus, node.name
-    own: list[_Queue | FinishedWakes] = []
-    for partition in (await retry(partial(partitions.in_use, bus))).partitions:
-        own += [
-            _Queue(bus, partition.tasks, planner, subjects.submit("*")),
-            _Queue(bus, partition.wakes, planner, subjects.wake("*")),
-            FinishedWakes(bus, node.settings.lease_seconds, partition),
-        ]
+    own: dict[Partition, list[_Queue | FinishedWakes]] = {}
     of_agents: dict[StepQueue, _Queue] = {}
     while True:
         await asyncio.sleep(node.settings.lease_seconds)
         with contextlib.suppress(TaskyardError):
+            for partition in (await partitions.in_use(bus)).partitions:
+                own[partition] = own.get(partition) or [
+                    _Queue(bus, partition.tasks, planner, subjects.submit("*")),
+                    _Queue(bus, partition.wakes, planner, subjects.wake("*")),
+                    FinishedWakes(bus, node.settings.lease_seconds, partition),
+                ]
             found = [await catalog.step_queue(agent) for agent in await catalog.agents()]
             of_agents = {
                 each: of_agents.get(each) or _Queue(bus, each.stream, each.agent, each.subjects) for each in found
             }
-        for queue in (*own, *of_agents.values()):
+        for queue in (*itertools.chain(*own.values()), *of_agents.values()):
             try:
                 await queue.sweep()
             except TaskyardError as error:

@@ -2,6 +2,9 @@
 
 A planner is dead once NATS has said for a moment that nobody listens on its subject. One that is only busy or frozen is
 still connected, so nothing is taken from it. Whenever this cannot tell, the lease decides.
+
+It cannot tell when a machine vanishes without closing its socket, while another planner is frozen, for a planner of an
+earlier release, or while some client subscribes to `>` in the planners' account.
 """
 
 import asyncio
