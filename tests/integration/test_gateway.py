@@ -164,6 +164,15 @@ async def test_an_idempotency_key_runs_a_task_once(mesh, alice, bob):
     assert (await bob.post("/job?wait=50", json=other, headers=headers)).status_code == 200
 
 
+@pytest.mark.parametrize("wait", [0, 50])
+async def test_a_task_that_holds_a_null_is_answered_under_its_idempotency_key(alice, wait):
+    task, headers = plan(step("a", "read", value=None)), {"Idempotency-Key": new_id()}
+
+    replies = [await alice.post(f"/job?wait={wait}", json=task, headers=headers) for _ in range(2)]
+
+    assert [each.status_code for each in replies] == [200 if wait else 202] * 2
+
+
 async def test_an_id_of_dots_has_an_address_that_a_browser_keeps(alice):
     response = await alice.post("/job?wait=50", json=plan(step("a", "read"), task_id=".."))
 

@@ -42,7 +42,8 @@ def encode_exactly(document: Mapping[str, Any]) -> bytes:
     """Encode as JSON. NaN and infinity raise ValueError, since msgspec's null for them would mean a default."""
     if b"null" in (body := encode(document)):
         try:
-            json.dumps(msgspec.to_builtins(document, str_keys=True), allow_nan=False)
+            # The hook gets only the parts that are JSON already, which cannot hold such a number.
+            json.dumps(msgspec.to_builtins(document, str_keys=True, enc_hook=lambda _: None), allow_nan=False)
         except ValueError:
             raise ValueError("it holds NaN or infinity, which is not a finite number") from None
     return body
