@@ -34,6 +34,19 @@ def test_a_dialog_declines_by_default_shows_a_failure_and_gives_the_focus_back(v
     assert page.evaluate("answer") is True
 
 
+def test_the_second_click_of_a_double_click_confirms_nothing(visit):
+    page = visit("alice", "nowhere")
+    page.evaluate(OPEN)
+    button(page, "Erase").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    button(page, "Erase").click()
+    # Only the first confirmation fails, so a second would have closed the dialog.
+    expect(page.get_by_role("alertdialog").get_by_role("alert")).to_have_text("Nobody answered.")
+    page.keyboard.press("Escape")
+    assert page.evaluate("answer") is False
+
+
 def test_the_check_finds_a_missing_name_poor_contrast_in_one_theme_and_a_page_too_wide(visit):
     page = visit(None)
     page.locator("form").evaluate(

@@ -147,6 +147,7 @@ def test_a_rerun_repeats_an_effect_only_after_a_second_question(visit, gateway):
     confirm(page, "Rerun")
     warning = page.get_by_role("alertdialog", name="Repeat what may have taken effect?")
     expect(warning).to_contain_text(f"seat (in task '{task_id}')")
+    expect(warning).not_to_contain_text("--force")
     expect(button(warning, "Go back")).to_be_focused()
     page.keyboard.press("Enter")
     asked = {"task_id": task_id, "part": "sequels"}
@@ -179,3 +180,21 @@ def test_an_erasure_names_what_goes_and_leaves_none_of_it_on_the_page(visit, gat
     assert "private" not in page.content()
     expect(page.locator(".heading").get_by_role("button")).to_have_count(0)
     assert_accessible(page)
+
+
+def test_the_page_follows_a_pending_erasure_to_its_end(visit, gateway):
+    task_id = run(gateway, "ivy", step("a", "repeat", text="a private word"))
+    page = visit("olga", f"task?id={task_id}&owner=ivy")
+    button(page, "Erase").click()
+    expect(page.get_by_role("alertdialog")).to_be_visible()
+    pending = {"status": "pending", "reason": "It waits for the auditor."}
+    page.route("**/erase?*", lambda route: route.fulfill(status=202, json=pending), times=1)
+    confirm(page, "Erase")
+    expect(page.get_by_text("It waits for the auditor.")).to_be_visible()
+    expect(page.locator(".prose")).to_contain_text("a private word")
+
+    httpx.post(f"{gateway.url}/job/{task_id}/erase?owner=ivy", headers=gateway.headers("olga"), timeout=60)
+
+    expect(page.get_by_role("heading", name="An erased task")).to_be_visible()
+    expect(page.get_by_text("not yet complete")).to_have_count(0)
+    assert "private" not in page.content()

@@ -72,8 +72,9 @@ export const address = (page, query = {}) => `#/${page}?${searchOf(query)}`.repl
 /** A button that takes one click at a time, and shows in `problems` why its work failed. */
 export function action(kind, label, problems, work) {
   const button = h(kind, { type: "button" }, label);
-  button.addEventListener("click", async () => {
-    if (button.ariaDisabled) return;
+  button.addEventListener("click", async (event) => {
+    // The second click of a double click would repeat or undo the first, or confirm a question that nobody has read.
+    if (button.ariaDisabled || event.detail > 1) return;
     button.ariaDisabled = "true"; // `disabled` would drop the focus.
     fill(problems);
     await work().catch((error) => fill(problems, failure(error)));

@@ -29,8 +29,6 @@ export function scheduleDetail(me, reload) {
   const [problems, said] = [h("div"), h("span.quiet", { role: "status" })];
   const [showAbout, showNext, showRuns, showSkips] = [about, next, runs, skips].map((each) => slot(each));
   const [toggle, start] = [action("button.button", "", problems, pauseOrResume), starter()];
-  // The second click of a double click would undo the first.
-  toggle.addEventListener("click", (event) => event.detail > 1 && event.stopImmediatePropagation(), true);
   const buttons = h("div.actions", action("button.button.primary", "Run now", problems, runNow), toggle, said);
   let schedule;
 

@@ -3,7 +3,7 @@ import { fill, h, keyed, slot } from "../dom.js";
 import { count, moment } from "../format.js";
 import { icon } from "../icons.js";
 import { action, address, empty, failure, loading, notice, outsideLink, section, status } from "../parts.js";
-import { cancel, erase } from "../task/actions/ending.js";
+import { cancel, erase, followErasure } from "../task/actions/ending.js";
 import { rerun, retry } from "../task/actions/rerun.js";
 import { sendSignal, signalButton } from "../task/actions/signal.js";
 import { events } from "../task/events.js";
@@ -26,14 +26,15 @@ export function task({ me, query, signal }) {
   function load(said) {
     visit?.abort();
     visit = new AbortController();
-    fill(page, taskPage({ id, owner, me, said, reload: load, signal: AbortSignal.any([signal, visit.signal]) }));
+    const onErased = (erasure) => followErasure({ id, owner }, erasure, signal, load);
+    fill(page, taskPage({ id, owner, me, said, onErased, signal: AbortSignal.any([signal, visit.signal]) }));
     if (said !== undefined) page.querySelector("h1").focus();
   }
   load();
   return page;
 }
 
-function taskPage({ id, owner, me, said, reload, signal }) {
+function taskPage({ id, owner, me, said, onErased, signal }) {
   const [title, state] = [h("h1", { tabindex: -1 }, "Task"), h("p.actions", { role: "status" }, loading())];
   const [actions, problems, figures, body] = [h("div.actions"), h("div", said), h("div"), h("div.stack")];
   const [showState, showActions, showFigures, showBody] = [slot(state), keyed(actions), slot(figures), slot(body)];
@@ -57,7 +58,7 @@ function taskPage({ id, owner, me, said, reload, signal }) {
     erase: () =>
       button("", "Erase", async () => {
         const done = await erase(latest);
-        if (done) reload(done.status === "erased" ? null : notice("warn", "The erasure is stored, and not yet complete. ", done.reason));
+        if (done) onErased(done);
       }),
     retry: () => button(".primary", "Retry", () => retry(latest)),
   };

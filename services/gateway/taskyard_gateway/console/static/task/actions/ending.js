@@ -1,11 +1,12 @@
 // Cancels a task, or erases one. Each says first what it will do.
-import { job, request } from "../../api.js";
+import { job, pause, request } from "../../api.js";
 import { confirmation } from "../../dialog.js";
 import { h } from "../../dom.js";
 import { count } from "../../format.js";
-import { address, notice } from "../../parts.js";
+import { address, failure, notice } from "../../parts.js";
 
 const MOST_NAMED = 8;
+const ERASURE_POLL_MS = 2000;
 const RELATIONS = {
   asked: "this task",
   subtask: "a sub-task",
@@ -27,10 +28,11 @@ export function cancel({ id, owner }) {
   });
 }
 
+const askToErase = ({ id, owner }, body) => request(job(id, "erase"), { query: { owner }, body, timeout: 60e3 });
+
 /** Resolves with the mesh's reply, or with null if nothing was erased. */
 export async function erase({ id, owner }) {
-  const send = (body) => request(job(id, "erase"), { query: { owner }, body, timeout: 60e3 });
-  const planned = await send({ dry_run: true });
+  const planned = await askToErase({ id, owner }, { dry_run: true });
   let done = null;
 
   function named(tasks, all = tasks.length) {
@@ -49,7 +51,30 @@ export async function erase({ id, owner }) {
     ],
     confirm: "Erase",
     danger: true,
-    work: async () => (done = await send({})),
+    work: async () => (done = await askToErase({ id, owner }, {})),
   });
   return done;
+}
+
+/** Calls `redraw` with what there is to say of an erasure: now, once the task's content is gone, and at the end. */
+export async function followErasure({ id, owner }, erasure, signal, redraw) {
+  redraw(stateOf(erasure));
+  for (let isGone = false; erasure.status === "pending"; ) {
+    await pause(ERASURE_POLL_MS);
+    try {
+      // The mesh goes on by itself, so the erasure is asked about again only once it has got this far.
+      if (!isGone && (isGone = !!(await request(job(id), { query: { owner }, signal })).erased)) redraw(stateOf(erasure));
+      if (isGone && !signal.aborted) erasure = await askToErase({ id, owner }, {});
+      if (signal.aborted) return;
+      if (erasure.status !== "pending") redraw(stateOf(erasure));
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!error.passing) return redraw([stateOf(erasure), failure(error)]);
+    }
+  }
+}
+
+function stateOf({ status, reason }) {
+  if (status === "pending") return notice("warn", "The erasure is stored, and not yet complete. ", reason);
+  return status === "partial" ? notice("warn", "Tasks that have not ended were left. Erase them once they have.") : null;
 }

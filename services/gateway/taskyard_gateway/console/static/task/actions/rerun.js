@@ -6,6 +6,9 @@ import { schemaForm } from "../../forms/form.js";
 import { same } from "../../forms/json.js";
 import { address, notice } from "../../parts.js";
 
+/** A refusal names the command's option, for which the dialog has a button. */
+const HOW_TO_FORCE = /(add|retry with) --force( \("force": true\))?/;
+
 /** The same request keeps its key until it is answered, so sending it again after a lost reply starts no second task. */
 const keys = new Map();
 
@@ -41,7 +44,7 @@ async function start(task, body) {
     // Another retry may have begun since the page was drawn, and no force helps against that.
     const sequels = await task.read("sequels");
     if (!(body.from ? sequels.can_rerun : sequels.can_retry)) throw error;
-    return { refusal: error.message };
+    return { refusal: error.message.replace(HOW_TO_FORCE, "confirm below") };
   }
 }
 
