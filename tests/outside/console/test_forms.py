@@ -73,7 +73,7 @@ def test_only_what_was_filled_in_is_sent_and_exactly_as_it_was_typed(draw):
     field(page, "Code").fill("007")
     assert page.evaluate(READ) == '{"code":"007"}'
 
-    typed = {"Number": "-9223372036854775809", "Weight": "0.12345678901234567890", "Price": "1234567890.123456789"}
+    typed = {"Number": "-9223372036854775809", "Weight": "0.30000000000000004", "Price": "1234567890.123456789"}
     for name, text in (typed | {"Day": "2027-03-01", "Moment": "2027-07-01T09:30", "Token": "hush"}).items():
         field(page, name).fill(text)
     field(page, "Gift").select_option("No")
@@ -85,7 +85,7 @@ def test_only_what_was_filled_in_is_sent_and_exactly_as_it_was_typed(draw):
     field(page, "Extra").fill('{"n": 12345678901234567890}')
 
     assert page.evaluate(READ) == (
-        '{"code":"007","number":-9223372036854775809,"weight":0.12345678901234567890,'
+        '{"code":"007","number":-9223372036854775809,"weight":0.30000000000000004,'
         '"price":"1234567890.123456789","gift":false,"speed":"fast","note":null,"day":"2027-03-01",'
         '"moment":"2027-07-01T09:30:00-04:00","token":"hush",'
         '"address":{"city":"Oslo\\nNorway"},"lines":[{"sku":"0042"}],"extra":{"n":12345678901234567890}}'
@@ -105,6 +105,8 @@ def test_what_cannot_be_read_for_sure_is_refused_beside_its_field(draw):
         ("Weight", "1,5", "no comma"),
         ("Weight", "1 500", "no comma"),
         ("Weight", "1e999", "too large"),
+        ("Weight", "12345678901234567.89", "would arrive as 12345678901234568."),
+        ("Weight", "1e-999", "would arrive as 0."),
         ("Number", "1.5", "whole number"),
         ("Number", "0x10", "whole number"),
         ("Count", "0", "at least 1."),

@@ -33,6 +33,8 @@ function choice(schema, { initial, required }) {
   return { input, isEmpty: () => !input.value, read: () => values[input.value] };
 }
 
+const significant = (text) => text.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "");
+
 /** Not `type=number`, which reads a comma by the browser's language, and drops what it cannot read. */
 function number(schema, { initial, secret }) {
   const whole = schema.type === "integer";
@@ -40,9 +42,14 @@ function number(schema, { initial, secret }) {
   input.value = initial === undefined ? "" : shown(initial);
   function read() {
     const value = readNumber(input.value, whole);
-    // A number passes through a float on its way to the tool. Where the schema allows, text keeps more digits.
-    const isLong = exact(value).replace(/\D/g, "").length > FLOAT_DIGITS;
-    return schema.format === "decimal" && (isLong || schema.type === "string") ? exact(value) : value;
+    const typed = exact(value);
+    // A number passes through a float on its way to the tool. Where the schema allows, text keeps every digit.
+    const isLong = typed.replace(/\D/g, "").length > FLOAT_DIGITS;
+    if (schema.format === "decimal" && (isLong || JSON.isRawJSON(value) || schema.type === "string")) return typed;
+    const arrives = String(Number(typed));
+    if (/[.e]/i.test(typed) && significant(typed) !== significant(arrives))
+      throw new Problem(`This has more digits than the field holds. It would arrive as ${arrives}.`);
+    return value;
   }
   return { input, hint: whole ? "a whole number" : "a number", isEmpty: () => !input.value.trim(), read };
 }

@@ -59,7 +59,7 @@ function outcomeOf({ step, tool, id }, { status, asked, events }, sent, me) {
   const decision = own.filter(({ type }) => type === "taskyard.approval_decided")[id - 1];
   const { approved, by } = decision?.data ?? {};
   const later = own.filter(({ seq }) => seq > decision?.seq);
-  const { text: fate, tone, open } = approved ? fateOf(later, status) : { text: "did not run" };
+  const { text: fate, tone, open } = approved ? fateOf(later, status) : { text: "did not run", tone: "off" };
   if (by === me.caller && sent?.approved === approved)
     return { tone: tone ?? "good", text: `${sent.done} It ${fate}.`, open };
 
