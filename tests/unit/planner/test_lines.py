@@ -53,6 +53,18 @@ def test_every_ticket_has_one_turn_within_the_rate_and_alone_with_its_key(seed):
     assert all(later - earlier >= 10 * interval for earlier, later in zip(times, times[10:], strict=False))
 
 
+def test_a_caller_keeps_its_turn_when_its_steps_renew_their_tickets():
+    lines, yours = Lines(), ticket(3, caller="you")
+    for each in (ticket(1), ticket(2), yours):
+        lines.put(each, 0)
+    (first,) = turns(lines, 0, 60).tickets
+    lines.put(replace(first, waits=False), 0)
+
+    lines.put(renewed := replace(yours, number=2), 30)
+
+    assert turns(lines, 70, 60).tickets == [renewed]
+
+
 def test_a_priority_takes_only_its_own_caller_s_place_at_a_key():
     lines, order = Lines(), []
     for each in (ticket(1, key="x"), ticket(2, key="x", caller="you"), ticket(3, key="x", priority=9)):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from taskyard.contract.limits import LIMITS_FORMAT, QueueReason
 
@@ -145,6 +145,10 @@ class Lines:
         """Take in a ticket, or the news that it has changed. The same ticket again changes nothing."""
         before = self.tickets.get(ticket.id)
         if before == ticket:
+            return
+        if before and before.id not in self.served and structs.replace(before, number=ticket.number) == ticket:
+            # A step renews its ticket while it waits. Leaving the line for that could cost its caller its turn.
+            self.tickets[ticket.id] = ticket
             return
         tool = self._tools.setdefault(ticket.tool_id, _Tool())
         # A step keeps a key that it has just been given, though it may not have heard of that yet.
