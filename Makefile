@@ -8,7 +8,7 @@ PROGRAMS := .programs
 PARALLEL := --numprocesses 3 --dist loadfile
 FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits orders queue_faults queued takeover workflow_faults)
 EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway integrations model) $(wildcard tests/integration/test_gateway*.py) \
-	$(patsubst %,tests/integration/test_%.py,bridge coding model model_budget optional_agents)
+	$(patsubst %,tests/integration/test_%.py,bridge coding manual model model_budget optional_agents)
 
 .DEFAULT_GOAL := help
 .PHONY: help install downloads programs demo test test-extras test-faults test-upgrade test-install test-deploy test-model test-outside chaos soak bench fuzz coverage lint format asyncapi pin
@@ -52,7 +52,7 @@ demo: downloads ## Answer a question and run a task file, on sample data
 test: install downloads ## Test the base install, on loopback only. ARGS go to pytest, here and below
 	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore ,$(FAULT_TESTS) $(EXTRA_TESTS) tests/deploy tests/outside tests/upgrade) $(ARGS)
 
-test-extras: install downloads ## Test the gateway, model-agent and bridge-agent
+test-extras: install downloads ## Test the gateway, model-agent, bridge-agent and the manual's examples
 	$(BIN)/pytest $(PARALLEL) $(EXTRA_TESTS) $(ARGS)
 
 # Not in parallel: these set short leases, which would expire while another test hogs the CPU.

@@ -111,8 +111,8 @@ def test_a_refusal_that_comes_after_an_approval_says_for_good_that_the_step_ran(
     expect(third).to_contain_text("Step pay (refund) was already approved by olga, and it ran.")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     expect(second.get_by_role("alert")).to_have_text(message)
-    expect(page.locator('.notice[data-tone="good"]')).to_have_count(1)
-    expect(first.locator('.notice[data-tone="good"]')).to_be_visible()
+    expect(page.locator('.notice[data-tone="good"]')).to_have_count(0)
+    expect(first.locator('.notice[data-tone="off"]')).to_be_visible()
     assert [result(gateway, "frank", each)["status"] for each in (refused, contested)] == ["failed", "completed"]
 
 
