@@ -34,8 +34,8 @@ from tests.unit.planner.scenarios import SETTINGS
 from tests.unit.planner.world import World
 
 _PLANNERS = 2
-_MOST_CRASHES = 6
-_STUCK_SECONDS = 900
+MOST_CRASHES = 6
+STUCK_SECONDS = 900
 """Well short of the longest budget. Left to its deadline, a task that is stuck would pass for one that ended."""
 _FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}
 _REPEATABLE = inputs.Planned | inputs.Authorization | inputs.Replied | inputs.SubTaskFinished | inputs.OperatorDecided
@@ -74,7 +74,7 @@ class Simulation:
     def run(self):
         loop = ProcessLoop(EPOCH, self._maybe_crash)
         loop.set_exception_handler(lambda _, report: self._broken.append(report.get("exception") or report["message"]))
-        with self._instrumented():
+        with self._instrumented(), self._shadowed():
             loop.run(self._main())
         for task_id, journal in self.journals.items():
             promises.check_journal(journal)
@@ -128,11 +128,11 @@ class Simulation:
     async def _see_through(self, task):
         """Submit a task, perhaps twice, and wait until nothing is left to do for it or its sub-tasks."""
         task_id, queues = task["task_id"], self._bus.server.streams
-        self._crashes_left = _MOST_CRASHES
+        self._crashes_left = MOST_CRASHES
         for _ in range(1 + (self.random.random() < 0.2)):
             await jetstream.store(self._bus, subjects.submit("me"), encode(task))
         self._maybe_cancel(task_id)
-        for _ in range(_STUCK_SECONDS * 2):
+        for _ in range(STUCK_SECONDS * 2):
             await asyncio.sleep(0.5)
             self._raise_if_broken()
             if queues[streams.TASKS].messages:
@@ -253,8 +253,8 @@ class Simulation:
 
     @contextlib.contextmanager
     def _instrumented(self):
-        """Hold each live state against its replay, give the engine old inputs again, and catch what is only logged."""
-        post, handling = TaskRunner.post, lifecycle.handling
+        """Note which callbacks work on a message, make the run repeatable, and catch what is only logged."""
+        handling = lifecycle.handling
 
         @contextlib.asynccontextmanager
         async def mark_handling(delivery):
@@ -267,6 +267,22 @@ class Simulation:
                 self._handlers.remove(handler)
                 self._handled_at = now()
 
+        errors = logging.Handler(logging.ERROR)
+        errors.emit = lambda record: self._broken.append(record.exc_info[1] if record.exc_info else record.getMessage())
+        with (
+            patch.object(lifecycle, "handling", mark_handling),
+            patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
+            patch.object(recent_journals, "_LEAST_EVENTS", 1 if self.scenario.seed % 2 else 200),
+            patch("os.urandom", Random(self.scenario.seed).randbytes),
+            patch.object(logging.root, "handlers", [errors]),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def _shadowed(self):
+        """Hold each live state against its replay, and give the engine old inputs again."""
+        post = TaskRunner.post
+
         def post_and_repeat(runner, given):
             post(runner, given)
             earlier = self._inputs[runner.state.task_id]
@@ -274,17 +290,10 @@ class Simulation:
             if earlier and self.random.random() < 0.25:
                 post(runner, self.random.choice(earlier))
 
-        errors = logging.Handler(logging.ERROR)
-        errors.emit = lambda record: self._broken.append(record.exc_info[1] if record.exc_info else record.getMessage())
         with (
             patch.object(TaskRunner, "post", post_and_repeat),
-            patch.object(lifecycle, "handling", mark_handling),
             patch.object(store, "fold", lambda _, task_id, entries, __: Shadowed(entries, task_id)),
             patch.object(lifecycle, "begin", lambda _, task_id, at, start, __: Shadowed([Entry(at, start)], task_id)),
-            patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
-            patch.object(recent_journals, "_LEAST_EVENTS", 1 if self.scenario.seed % 2 else 200),
-            patch("os.urandom", Random(self.scenario.seed).randbytes),
-            patch.object(logging.root, "handlers", [errors]),
         ):
             yield
 

@@ -1,10 +1,12 @@
 """`make soak`: runs the seeded simulations on every core, until enough tasks have passed through enough faults.
 
-Each seed is one random plan or workflow on a mesh of its own. Sub-tasks and retries count as tasks. A fault is a kill,
-a freeze, a stop or a lost connection of a planner. Messages are lost too, and those are not counted.
+Each seed has a mesh of its own. Nine in ten run a crowd of 200 short tasks at once, and the tenth runs one random plan
+with every kind of step, or one random workflow. Sub-tasks and retries count as tasks. A fault is a kill, a freeze, a
+stop or a lost connection of a planner. Messages are lost too, and those are not counted.
 """
 
 import argparse
+import gc
 import itertools
 import os
 import sys
@@ -14,6 +16,7 @@ from collections import Counter, deque
 from dataclasses import replace
 from multiprocessing import Pool
 
+from tests.unit.planner.crowd_simulation import CrowdSimulation, crowd_scenario
 from tests.unit.planner.flow_scenarios import flow_scenario
 from tests.unit.planner.flow_simulation import FlowSimulation
 from tests.unit.planner.workflow_simulation import WorkflowSimulation, workflow_scenario
@@ -26,12 +29,15 @@ _PROGRESS_SECONDS = 10
 
 def simulate(seed):
     if seed % 10:
+        return CrowdSimulation(crowd_scenario(seed)).run()
+    if seed % 30:
         return FlowSimulation(flow_scenario(seed)).run()
     return WorkflowSimulation(replace(workflow_scenario(seed), crashes=0.01, losses=0.01)).run()
 
 
 def run_batch(seeds):
     """Give the totals, and the first seed that fails with its traceback."""
+    gc.set_threshold(100_000)  # A run makes many objects that live as long as it does.
     totals, began = Counter(), time.process_time()
     for seed in seeds:
         try:

@@ -10,6 +10,7 @@ from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.testing.memory.jetstream import Stream
+from tests.unit.planner.crowd_simulation import CrowdSimulation, crowd_scenario
 from tests.unit.planner.planner import tool
 from tests.unit.planner.scenarios import Scenario, output_of, scenarios
 from tests.unit.planner.simulation import Simulation
@@ -99,6 +100,13 @@ def test_parked_ancestors_go_on_as_soon_as_an_approval_below_them_is_decided(cra
     runs = [Simulation(replace(PAYMENT, task=task, crashes=crashes, seed=seed)).run() for seed in range(4)]
 
     assert any(isinstance(fact, facts.Park) for run in runs for _, fact in run.journals["task"])
+
+
+def test_a_crowd_keeps_its_promises_when_one_fault_strikes_many_tasks():
+    run = CrowdSimulation(replace(crowd_scenario(1), crashes=0.001)).run()
+
+    taken_over = [each for each in run.journals.values() if any(isinstance(fact, facts.Takeover) for _, fact in each)]
+    assert len(taken_over) > run.faults > 0
 
 
 @examples(4)
