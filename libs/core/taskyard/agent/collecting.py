@@ -7,7 +7,6 @@ import asyncio
 import copy
 import dataclasses
 import inspect
-import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, MappingView
 from typing import Any
 
@@ -35,12 +34,12 @@ async def call(function: Callable[[], Any], name: str, limit: int, *, is_async: 
             return await collector.collect_async(output)
         return await collector.collect_off_loop(output)
     finally:
-        collector.stopped.set()
+        collector.is_stopped = True
 
 
 class _Collector:
     def __init__(self, name: str, limit: int) -> None:
-        self.stopped = threading.Event()
+        self.is_stopped = False
         self._name = name
         self._limit = limit
         self._size = 0
@@ -87,7 +86,7 @@ class _Collector:
         items = []
         try:
             for item in source:
-                if self.stopped.is_set():
+                if self.is_stopped:
                     raise asyncio.CancelledError
                 before = self._size
                 items.append(self.collect(item))

@@ -218,14 +218,20 @@ class Bus:
             reply: asyncio.Future[Msg | None] = loop.create_future()
             self._waiting[inbox] = subject, reply
             await self.publish(subject, body, headers, inbox)
-            timers = [loop.call_at(deadline, _give_up, reply)]
-            if follow_up:
-                timers.append(loop.call_later(_FOLLOW_UP_SECONDS, self._follow_up, subject, follow_up, inbox))
+
+            def when_slow(headers: Headers) -> None:
+                nonlocal timer
+                self._follow_up(subject, headers, inbox)
+                timer = loop.call_at(deadline, _give_up, reply)
+
+            if follow_up and seconds > _FOLLOW_UP_SECONDS:
+                timer = loop.call_later(_FOLLOW_UP_SECONDS, when_slow, follow_up)
+            else:
+                timer = loop.call_at(deadline, _give_up, reply)
             try:
                 return self.checked(await reply, subject)
             finally:
-                for timer in timers:
-                    timer.cancel()
+                timer.cancel()
         except TimeoutError:
             return None
         finally:

@@ -82,8 +82,9 @@ def follow(value: Any, path: Sequence[str]) -> Any:
 def paths_in(unfilled: Any) -> Iterator[list[str]]:
     """The path of each reference: the step that it names, and then the fields."""
     if isinstance(unfilled, str):
-        matches = _TOKEN.finditer(unfilled) if "${" in unfilled else ()
-        yield from (_path(match[1]) for match in matches if match[1] is not None)
+        for match in _TOKEN.finditer(unfilled) if "${" in unfilled else ():
+            if match[1] is not None:
+                yield _path(match[1])
     elif isinstance(unfilled, dict | list):
         for item in unfilled.values() if isinstance(unfilled, dict) else unfilled:
             yield from paths_in(item)
@@ -140,7 +141,9 @@ class Filler:
         References to the steps in `inner` are left, as in `fill_words`.
         """
         return {
-            name: map_strings(value, functools.partial(self._fill, inner=inner, is_expression=name in expressions))
+            name: self._fill(value, inner, name in expressions)
+            if isinstance(value, str)
+            else map_strings(value, functools.partial(self._fill, inner=inner, is_expression=name in expressions))
             for name, value in unfilled.items()
         }
 

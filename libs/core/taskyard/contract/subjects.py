@@ -1,5 +1,6 @@
 """Every subject and header, in one place."""
 
+import functools
 import re
 from urllib.parse import quote, unquote
 
@@ -54,6 +55,7 @@ def is_caller(name: str) -> bool:
     return _CALLER.fullmatch(name) is not None and name.isprintable()
 
 
+@functools.lru_cache(maxsize=1024)
 def encode_id(task_id: str) -> str:
     return quote(task_id, safe="").replace(".", "%2E").replace("~", "%7E")
 

@@ -119,7 +119,7 @@ class State:
 
     @property
     def is_undoing(self) -> bool:
-        return self.plan is not None and self.plan.undoes
+        return bool(self.plans) and self.plans[-1].undoes
 
     @property
     def run(self) -> str:
@@ -128,7 +128,7 @@ class State:
 
     @property
     def all_done(self) -> bool:
-        return self.plan is not None and self.phases[Phase.DONE] == len(self.steps)
+        return bool(self.plans) and self.phases[Phase.DONE] == len(self.steps)
 
     @property
     def active_in_order(self) -> list[StepState]:
@@ -165,7 +165,7 @@ class State:
     @property
     def deadline(self) -> float:
         """When its time is up."""
-        return self._deadline_at(math.inf)
+        return self._deadline_at(math.inf) if self.skips else self.due
 
     def _deadline_at(self, moment: float) -> float:
         if not self.skips:

@@ -77,8 +77,7 @@ def show(state: State, step: StepState) -> Shown:
 
 def read_by(step: StepState) -> Iterator[list[str]]:
     """The path of each reference in a step's input and in its list."""
-    yield from paths_in(step.shown.input)
-    yield from paths_in(step.shown.for_each)
+    return paths_in([step.shown.input, step.shown.for_each] if step.shown.for_each else step.shown.input)
 
 
 def is_short(value: Any) -> bool:

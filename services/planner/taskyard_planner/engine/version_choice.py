@@ -52,9 +52,8 @@ class VersionChoice:
     refusals: Mapping[str, Error] = field(default_factory=dict)
     """By version: why a replica could not take the input."""
 
-    @cached_property
-    def offered(self) -> list[Version]:
-        return [version for version in self.versions if version.is_offered]
+    def __post_init__(self) -> None:
+        self.offered = [version for version in self.versions if version.is_offered]
 
     def fitting(self) -> list[Version]:
         """The versions that may run the step."""
@@ -132,6 +131,8 @@ class VersionChoice:
         """Why a version must not get the input. Where there is no other to compare, its replica has the last word."""
         if refused := self.refusals.get(version.id):
             return refused.message
+        if len(self.versions) == 1:
+            return None
         others = [each for each in self._rivals(version) if each.input_schema != tool.input_schema]
         if not others and len(self.offered) == 1:
             return None

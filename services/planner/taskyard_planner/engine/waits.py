@@ -20,6 +20,8 @@ def ends(state: State, since: float) -> list[float]:
 
 def next_alarm(state: State, since: float = 0.0) -> float | None:
     """When a Tick would next change something. It ignores waits that had run out by `since`."""
+    if not (state.waits or state.stop or state.paused_at):
+        return state.deadline
     times = ends(state, since)
     if state.stop and state.stop.settle_until > since and not state.is_undoing and not state.paused_at:
         times.append(state.stop.settle_until)

@@ -5,7 +5,6 @@ of the same caller that is older and less urgent. It goes to the back, so no oth
 """
 
 import asyncio
-import contextlib
 import time
 from typing import Generic, TypeVar
 
@@ -49,18 +48,24 @@ class _Cached(Generic[T]):
     def __init__(self, bus: Bus, kind: type[T], seconds: float) -> None:
         self._bucket = Bucket(bus, streams.CLAIMS, kind, direct=True)
         self._values: TTLCache[str, T | None] = TTLCache(_MOST_CALLERS, seconds)
-        self._reading = asyncio.Lock()
+        self._reads: dict[str, asyncio.Task[T | None]] = {}
 
     async def get(self, key: str) -> T | None:
         """None too if it cannot be read, so that no step waits on this."""
-        with contextlib.suppress(KeyError):
+        try:
             return self._values[key]
-        async with self._reading:  # Otherwise each attempt that came meanwhile would read it too.
-            with contextlib.suppress(KeyError):
-                return self._values[key]
-            try:
-                value = (await self._bucket.get(key)).value
-            except (TaskyardError, msgspec.DecodeError):
-                value = None
-            self._values[key] = value
+        except KeyError:
+            # The attempts share one read, and go on together. Behind a lock, each would take a turn and a write alone.
+            if key not in self._reads:
+                self._reads[key] = asyncio.create_task(self._read(key))
+        return await asyncio.shield(self._reads[key])
+
+    async def _read(self, key: str) -> T | None:
+        try:
+            value = (await self._bucket.get(key)).value
+        except (TaskyardError, msgspec.DecodeError):
+            value = None
+        finally:
+            del self._reads[key]
+        self._values[key] = value
         return value

@@ -1,6 +1,7 @@
 """What a step reads of other steps, through its references and its condition."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import starmap
 from typing import NamedTuple, assert_never
 
 from taskyard.contract.references import referred_paths
@@ -24,7 +25,7 @@ class Use(NamedTuple):
 
 def needs_of(step: Step) -> list[str]:
     """The steps that this one needs or refers to. In a sub-task, some may be an ancestor's."""
-    return list(dict.fromkeys([*step.needs, *(use.path[0] for use in references_in(step))]))
+    return list(dict.fromkeys(step.needs + [use.path[0] for use in uses_in(step) if not use.own]))
 
 
 def references_in(step: Step, place: str = "") -> Iterator[Use]:
@@ -72,7 +73,7 @@ def _uses_of_kind(step: Step, place: str) -> Iterator[Use]:
 
 
 def _uses(unfilled: object, place: str) -> Iterator[Use]:
-    return (Use(path, where) for path, where in referred_paths(unfilled, place))
+    return starmap(Use, referred_paths(unfilled, place))
 
 
 def _owning(uses: Iterable[Use], names: Collection[str]) -> Iterator[Use]:

@@ -36,6 +36,8 @@ class HealthStore:
 
     async def refusal(self, caller: str, tool: ToolRef) -> Refusal | None:
         """Why a step must not use this tool now. When a pause is over, the first to ask is let through as the probe."""
+        if self._is_healthy(caller, tool):
+            return None
         before, after = await self._change(
             caller, tool, lambda health: circuit_breaker.after_probe(health, now(), self._seconds)
         )
@@ -47,7 +49,8 @@ class HealthStore:
         return circuit_breaker.pattern(health, now())
 
     async def observe(self, caller: str, tool: ToolRef, reply: AttemptReply) -> None:
-        if not (circuit_breaker.is_answer(reply) or circuit_breaker.is_fault(reply)):
+        is_recovery = circuit_breaker.is_answer(reply) and not self._is_healthy(caller, tool)
+        if not (is_recovery or circuit_breaker.is_fault(reply)):
             return
         before, after = await self._change(
             caller, tool, lambda health: circuit_breaker.after_reply(health, reply, now(), self._seconds)
@@ -56,9 +59,17 @@ class HealthStore:
             change = "cools off" if after.is_cooling else "is back"
             log.warning("%s of %s %s for %s.", tool.name, tool.agent, change, caller)
 
+    def _is_healthy(self, caller: str, tool: ToolRef) -> bool:
+        """Whether it had no faults a moment ago, as nearly every tool has."""
+        try:
+            health = self._copies[_key(caller, tool)].value
+        except KeyError:
+            return False
+        return health is None or not health.faults
+
     async def _change(self, caller: str, tool: ToolRef, change: Callable[[Health], Health]) -> tuple[Health, Health]:
         """The health before and after. If it cannot be read, the tool counts as healthy: no step waits on this."""
-        key = f"{tool.agent}.{subjects.encode_id(tool.name)}.{subjects.encode_id(caller)}"
+        key = _key(caller, tool)
         if (copy := self._copies.get(key)) and change(health := copy.value or Health()) == health:
             return health, health
         if not self._seconds or tool.is_run_by_caller or tool.workflow:  # A workflow fails for its calls' faults.
@@ -79,3 +90,7 @@ class HealthStore:
             elif after is not copy:
                 self._copies[key] = after
         return before.value or Health(), after.value or Health()
+
+
+def _key(caller: str, tool: ToolRef) -> str:
+    return f"{tool.agent}.{subjects.encode_id(tool.name)}.{subjects.encode_id(caller)}"
