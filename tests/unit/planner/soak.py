@@ -35,11 +35,18 @@ def simulate(seed):
     return WorkflowSimulation(replace(workflow_scenario(seed), crashes=0.01, losses=0.01)).run()
 
 
+def collect_only_between_seeds():
+    """A run's objects live as long as it does, so collecting them meanwhile finds nothing."""
+    gc.freeze()
+    gc.disable()
+
+
 def run_batch(seeds):
     """Give the totals, and the first seed that fails with its traceback."""
-    gc.set_threshold(100_000)  # A run makes many objects that live as long as it does.
     totals, began = Counter(), time.process_time()
     for seed in seeds:
+        run = None
+        gc.collect()
         try:
             run = simulate(seed)
         except Exception:
@@ -62,7 +69,7 @@ def main(arguments=None):
     asked = parser.parse_args(arguments)
     batches = (range(first, first + _SEEDS_A_BATCH) for first in itertools.count(asked.seed, _SEEDS_A_BATCH))
     totals, said_at = Counter(), time.monotonic()
-    with Pool(asked.processes, maxtasksperchild=_BATCHES_A_PROCESS) as pool:
+    with Pool(asked.processes, collect_only_between_seeds, maxtasksperchild=_BATCHES_A_PROCESS) as pool:
         # Batches are counted in order, so the totals do not depend on which process is quicker.
         running = deque(pool.apply_async(run_batch, [next(batches)]) for _ in range(4 * asked.processes))
         while totals["tasks"] < asked.tasks or totals["faults"] < asked.faults:
