@@ -481,6 +481,12 @@ class WorkflowStep(ToolStep):
             for call in self.open_calls.values()
         )
 
+    def has_dropped(self, key: str) -> bool:
+        """Whether it has given up a call. One that is only a value, such as `flow.now`, has no step to say so."""
+        if step := (call := self.calls[key]).step:
+            return step.dropped
+        return next((entry.event for entry in reversed(self.history) if entry.call is call), None) == "dropped"
+
     @property
     def open_local_steps(self) -> "list[LocalStep]":
         return [call for call in self.open_calls.values() if isinstance(call, LocalStep)]

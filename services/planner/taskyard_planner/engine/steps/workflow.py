@@ -105,7 +105,7 @@ class WorkflowRules(ToolRules):
                 return
             reaction.record(calls.plan_of(state, step, asks, given, reaction.now))
         for key in () if refusal else given.drops:
-            if (call := step.calls.get(key)) and not (call.step and call.step.dropped):
+            if key in step.calls and not step.has_dropped(key):  # A request comes again if its reply was lost.
                 reaction.record(facts.Drop(step=step.id, key=key))
         for report in given.reports:
             if isinstance(local := step.open_calls.get(report.step), LocalStep):
