@@ -173,8 +173,9 @@ def test_detach_and_sigterm_leave_a_task_in_its_queue(probe):
         stopped.terminate()
         shown = json.loads(probe.command("status", name, "--json").stdout)
     finally:
-        probe.command("resume", "write", "--caller", "local")
+        resumed = [probe.command("resume", "write", "--caller", "local").stdout for _ in range(2)]
 
+    assert resumed == ["Resumed probe/write.\n", "It was not paused.\n"]
     assert [(each.returncode, "write, which is paused" in each.stderr) for each in left] == 2 * [(0, True)]
     assert (shown["status"], shown["waiting_for"]) == ("running", "queue")
 

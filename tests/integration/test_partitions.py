@@ -154,9 +154,11 @@ async def test_a_growth_that_was_cut_short_holds_planners_back_until_it_is_compl
 
 async def test_it_refuses_to_shrink_and_to_grow_under_a_planner_even_a_frozen_one(bare_mesh, bus):
     await partitioning.grow(bus, Settings(), 2)
-    for size in (1, 0, -3, 257):
-        with pytest.raises(TaskyardError, match="can only grow, up to 256 partitions, and this one has 2"):
+    for size in (1, 0, -3):
+        with pytest.raises(TaskyardError, match="can only be added, and this mesh has 2"):
             await partitioning.grow(bus, Settings(), size)
+    with pytest.raises(TaskyardError, match="at most 256 partitions"):
+        await partitioning.grow(bus, Settings(), 257)
     bare_mesh.serve("planner").freeze()
 
     refused = bare_mesh.command("partitions", "4")

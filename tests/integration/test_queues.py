@@ -10,10 +10,12 @@ from decimal import Decimal
 import pytest
 
 from taskyard import Agent, Flow, TaskyardError, ToolError, clock, testing
+from taskyard.agent.limits import recalls
 from taskyard.agent.limits.gate import Gate
 from taskyard.bus import streams
 from taskyard.bus.bucket import Bucket
 from taskyard.contract.limits import Priorities, exclusive_key, priorities_key
+from taskyard_planner.adapters.limits import priorities
 from tests.mesh import eventually
 
 
@@ -286,6 +288,33 @@ async def test_an_urgent_task_overtakes_its_caller_s_backlog_at_a_busy_agent_and
 
         assert await completed(mesh.client, "a", "b", "urgent")
         assert shop.calls == ["running", "theirs", "urgent", "a", "b"]
+
+
+@pytest.mark.parametrize("is_capped", [False, True])
+async def test_three_priorities_run_in_order_even_if_the_least_urgent_fill_the_agent_s_queue(is_capped, monkeypatch):
+    monkeypatch.setattr(priorities, "_USUAL_DELAY_SECONDS", 3600)  # So that only a yield makes priority 0 known.
+    shop = Shop(concurrency=1)
+    end_running, end_high = shop.hold("running"), shop.hold("high")
+    sent = [("running", 0), *((f"low-{number}", -10) for number in range(4)), ("usual", 0), ("high", 10)]
+    async with testing.mesh(shop.agent, settings={"max_sent_steps": 3 if is_capped else 64}) as mesh:
+        for name, priority in sent:
+            await mesh.client.submit(task("plain", name, priority=priority))
+            await eventually(lambda name=name: _waits_for(mesh.client, name, "shop"))
+            await eventually(lambda: shop.calls)
+        await _until_agent_knows(mesh, 10)
+        end_running()
+        await eventually(lambda: len(shop.calls) > 1)
+        if not is_capped:
+            await _until_agent_knows(mesh, 0)
+        end_high()
+
+        assert await completed(mesh.client, *(name for name, _ in sent))
+        assert shop.calls[:3] == ["running", "high", "usual"]
+
+
+async def _until_agent_knows(mesh, priority):
+    await eventually(lambda: _has_notice(mesh, priority))
+    await asyncio.sleep(2 * recalls._BACKLOG_SECONDS)  # Until then, a replica goes by what it last read.
 
 
 async def _has_notice(mesh, priority):

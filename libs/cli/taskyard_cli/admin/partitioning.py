@@ -21,9 +21,10 @@ async def grow(bus: Bus, settings: Settings, size: int) -> Layout:
         raise TaskyardError("conflict", f"{problem} Run `taskyard partitions {before.growing_to}` first.")
     if size == before.size:
         return before
-    if not before.size < size <= partitions.MOST:
-        problem = f"A mesh can only grow, up to {partitions.MOST} partitions, and this one has {before.size}."
-        raise TaskyardError("invalid_input", problem)
+    if size < before.size:
+        raise TaskyardError("invalid_input", f"Partitions can only be added, and this mesh has {before.size}.")
+    if size > partitions.MOST:
+        raise TaskyardError("invalid_input", f"A mesh can have at most {partitions.MOST} partitions.")
     await _require_no_planner(bus)
     # A planner that starts from here on sees this mark and waits. One that started before it is found by asking again.
     await _set_layout(bus, first, before._replace(growing_to=size))
@@ -62,4 +63,5 @@ async def _require_no_planner(bus: Bus) -> None:
         if error.no_responders:
             return
     problem = f"A planner is running, or something else listens on {subjects.NUDGE}."
-    raise TaskyardError("conflict", f"{problem} Stop the planners, and leave NATS up. Their tasks will wait.")
+    advice = "Stop the planners and leave NATS up, as `taskyard up --scale planner=0` does. Their tasks will wait."
+    raise TaskyardError("conflict", f"{problem} {advice}")

@@ -135,7 +135,8 @@ async def read_settled(bus: Bus) -> Layout:
     layout = await read(bus)
     if layout.growing_to:
         problem = f"The mesh is being grown to {layout.growing_to} partitions."
-        raise UnavailableError(f"{problem} If that was cut short, run `taskyard partitions {layout.growing_to}` again.")
+        advice = f"If that was cut short, stop the planners and run `taskyard partitions {layout.growing_to}` again."
+        raise UnavailableError(f"{problem} {advice}")
     return layout
 
 

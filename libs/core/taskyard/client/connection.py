@@ -118,7 +118,8 @@ class Connection:
         try:
             reply = await retry(send, pauses=for_seconds(RETRY_SECONDS, pause=0.2))
         except UnavailableError as error:
-            raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None
+            advice = "Start one, as `taskyard up` does. If one is running, its log says what it waits for."
+            raise UnavailableError(f"No planner answered. {error} {advice}") from None
         return msgspec.json.decode(await self.unwrap(reply.data), type=kind)
 
     async def unwrap(self, reply: bytes) -> bytes:

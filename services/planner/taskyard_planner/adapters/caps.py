@@ -32,6 +32,9 @@ class Caps(Generic[K]):
                 self.release(key)
             raise
 
+    def is_full(self, key: K) -> bool:
+        return self._out.get(key, 0) >= self._cap
+
     def waiting(self) -> dict[K, int]:
         """How many wait for a place."""
         return {key: sum(not waiter.done() for *_, waiter in waiters) for key, waiters in self._waiters.items()}

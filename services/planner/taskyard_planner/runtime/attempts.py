@@ -58,6 +58,8 @@ class AttemptSender:
         """Set from when a replica passes the attempt on until it is queued again."""
         self._may_have_run = send.token is None
         self._declared: ToolRef | None = None
+        self._place: tuple[str, str, int, int] | None = None
+        """Set while it counts against its caller's cap at the agent."""
         self._priority_notice: asyncio.TimerHandle | None = None
         self._channel = WorkflowChannel(runner, send, self._id, self._set_reply) if send.tool.workflow else None
 
@@ -72,14 +74,11 @@ class AttemptSender:
                 await self._steering.aim()
                 await self._get_reply(queued=True)  # An earlier planner's copy is still queued or running.
             else:
-                # Sub-tasks and workflows' calls have places of their own, since their parents may hold all of these.
-                await context.attempts_out.acquire(
-                    place := (state.caller, send.tool.agent, state.depth, self._step.depth), state.start.priority
-                )
+                await self._take_place()
                 try:
                     await self._get_reply(queued=False)
                 finally:
-                    context.attempts_out.release(place)
+                    self._leave_place()
         assert self._reply is not None
         self._steering.free_slot()
         if self._priority_notice:
@@ -90,6 +89,26 @@ class AttemptSender:
         await context.ledgers.settle(self._runner.state, send.step, send.attempt, send.tool, self._reply)
         replied = await read_reply(context, self._id, send.step, send.attempt, send.tool.name, self._reply)
         self._runner.post(msgspec.structs.replace(replied, declared=self._declared) if self._declared else replied)
+
+    async def _take_place(self) -> None:
+        state, caps = self._runner.state, self._context.attempts_out
+        # Sub-tasks and workflows' calls have places of their own, since their parents may hold all of these.
+        place = (state.caller, self._id.agent, state.depth, self._step.depth)
+        if caps.is_full(place):  # Less urgent attempts may hold the places, and give them up as they yield.
+            self._tell_priority()
+        await caps.acquire(place, state.start.priority)
+        self._place = place
+
+    def _leave_place(self) -> None:
+        if self._place:
+            self._context.attempts_out.release(self._place)
+            self._place = None
+
+    def _tell_priority(self, *, has_yielded: bool = False) -> None:
+        state, notices = self._runner.state, self._context.priorities
+        if self._priority_notice:
+            self._priority_notice.cancel()
+        self._priority_notice = notices.sent(self._id.agent, state.caller, state.start.priority, at_once=has_yielded)
 
     async def _get_reply(self, *, queued: bool) -> None:
         # A tool that an earlier planner started still replies to that one, even if NATS has lost the attempt.
@@ -116,7 +135,10 @@ class AttemptSender:
         if passed.passed and passed.passed.yields:
             if metrics := self._context.node.metrics:
                 metrics.yields.labels(metrics.agent(self._id.agent)).inc()
-            await self._queue(self._attempt)
+            if self._place:
+                self._leave_place()
+                await self._take_place()
+            await self._queue(self._attempt, has_yielded=True)
             return
         tool, outcome = self._send.tool, await self._steering.after_pass(passed)
         # For a tool that is not idempotent, its claim tells.
@@ -176,7 +198,7 @@ class AttemptSender:
             await self._replied.wait(seconds)
         return self._reply is not None
 
-    async def _queue(self, made: Attempt | None = None) -> None:
+    async def _queue(self, made: Attempt | None = None, *, has_yielded: bool = False) -> None:
         async with contextlib.nullcontext() if self._send.input else self._context.large_inputs:
             self._attempt = made or await self._make_attempt()
             if self._attempt is None:
@@ -193,7 +215,7 @@ class AttemptSender:
             await self._runner.confirm_held()
             attempt.priority, attempt.sent_at = state.start.priority, now()
             if await self._agents.send(self._id, attempt, headers):
-                self._priority_notice = self._context.priorities.sent(self._id.agent, state.caller, attempt.priority)
+                self._tell_priority(has_yielded=has_yielded)
                 return
 
     async def _make_attempt(self) -> Attempt | None:

@@ -63,6 +63,8 @@ class Contents(msgspec.Struct, kw_only=True):
 
     def __str__(self) -> str:
         held = f"{counted(sum(self.messages.values()), 'message')} of {len(self.messages)} streams and buckets"
+        if self.partitions > 1:
+            held += f" (with {self.partitions} partitions merged)"
         return f"{held}, {counted(len(self.consumers), 'consumer')}, and {self.parts.get('audit', 'no audit')}"
 
 

@@ -17,8 +17,9 @@ from taskyard_cli.exits import SUCCESS
 def main(argv: list[str]) -> int:
     parser = Parser("partitions", caller=False)
     parser.epilog = (
-        "It reads NATS_URL as the planner. To grow a mesh, stop its planners and leave NATS up. "
-        "No task is moved: each stays where it began, and new ones are spread over the new partitions."
+        "It reads NATS_URL as the planner. To grow a mesh, stop its planners and leave NATS up, as "
+        "`taskyard up --scale planner=0` does. No task is moved: each stays where it began, and new ones are "
+        "spread over the new partitions."
     )
     parser.add_argument("size", metavar="N", type=int, nargs="?", help=f"grow to this many, at most {partitions.MOST}")
     parser.add_data("the mesh's folder")
@@ -32,7 +33,7 @@ def main(argv: list[str]) -> int:
         leader = f", led by {stream['leader']}" if stream["leader"] else ""
         print(f"  {stream['name']}: {counted(stream['messages'], 'message')}{leader}")
     if options.size is not None:
-        say("Start the planners.")
+        say("Start any planners that you stopped.")
     return SUCCESS
 
 

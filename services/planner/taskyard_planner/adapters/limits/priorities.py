@@ -15,7 +15,10 @@ from taskyard.runtime.service import Node
 from taskyard_planner.adapters.clock import now
 
 _USUAL_DELAY_SECONDS = 0.1
-"""An attempt of priority 0 is told of only once it has been out for this long, so that most cost nothing."""
+"""An attempt of priority 0 is told of only once it has been out for this long, so that most cost nothing.
+
+One that has yielded is told of at once, since less urgent ones that yielded before it are now ahead of it again.
+"""
 
 
 class PriorityNotices:
@@ -24,9 +27,9 @@ class PriorityNotices:
         self._bucket = Bucket(node.bus, streams.CLAIMS, Priorities)
         self._unwritten: dict[tuple[str, str], dict[int, float]] = {}
 
-    def sent(self, agent: str, caller: str, priority: int) -> asyncio.TimerHandle:
-        """Call this once an attempt is in its queue. Cancel the handle when the attempt ends."""
-        delay = 0.0 if priority else _USUAL_DELAY_SECONDS
+    def sent(self, agent: str, caller: str, priority: int, *, at_once: bool) -> asyncio.TimerHandle:
+        """Call this once an attempt is in its queue, or waits for a place there. Cancel the handle when it ends."""
+        delay = 0.0 if priority or at_once else _USUAL_DELAY_SECONDS
         return asyncio.get_running_loop().call_later(delay, self._note, (agent, caller), priority, now())
 
     def _note(self, line: tuple[str, str], priority: int, sent_at: float) -> None:
