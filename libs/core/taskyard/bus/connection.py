@@ -218,6 +218,7 @@ class Bus:
             reply: asyncio.Future[Msg | None] = loop.create_future()
             self._waiting[inbox] = subject, reply
             await self.publish(subject, body, headers, inbox)
+            timer: asyncio.TimerHandle
 
             def when_slow(headers: Headers) -> None:
                 nonlocal timer
