@@ -165,7 +165,7 @@ class State:
     @property
     def deadline(self) -> float:
         """When its time is up."""
-        return self._deadline_at(math.inf) if self.skips else self.due
+        return self._deadline_at(math.inf)
 
     def _deadline_at(self, moment: float) -> float:
         if not self.skips:

@@ -25,7 +25,7 @@ class Use(NamedTuple):
 
 def needs_of(step: Step) -> list[str]:
     """The steps that this one needs or refers to. In a sub-task, some may be an ancestor's."""
-    return list(dict.fromkeys(step.needs + [use.path[0] for use in uses_in(step) if not use.own]))
+    return list(dict.fromkeys([*step.needs, *(use.path[0] for use in references_in(step))]))
 
 
 def references_in(step: Step, place: str = "") -> Iterator[Use]:
