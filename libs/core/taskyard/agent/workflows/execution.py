@@ -188,6 +188,11 @@ class Execution:
         return bool(self._unclaimed)
 
     @property
+    def is_giving_results(self) -> bool:
+        """Whether the function is about to get a result. `changed` is set once it has got them all."""
+        return bool(self._results) and not self._expected
+
+    @property
     def has_local_work(self) -> bool:
         """Whether a local step is running, or is about to."""
         return bool(self.running or self._open)

@@ -129,12 +129,13 @@ class WorkflowRunner:
         """Return once the function has ended, and all that it did is stored."""
         pause = _LOOK_SECONDS[0]
         while True:
+            if self._request and self._request.done():
+                self._take_answer(execution)
+                pause = _LOOK_SECONDS[0]
             for _ in range(SETTLING_TURNS):  # Calls that are made together are then sent together.
                 await asyncio.sleep(0)
             execution.changed.clear()
             if self._request and self._request.done():
-                self._take_answer(execution)
-                pause = _LOOK_SECONDS[0]
                 continue
             execution.advance(self._host.describe)
             has_ended = main.done() and not (execution.is_replaying or execution.differs or self._is_leaving)
@@ -176,6 +177,8 @@ class WorkflowRunner:
         """Keep one request open. If there is more to send, a new one takes its place, and holds its items too."""
         if self._request and (self._is_full or self._sent == len(execution.outbox)):
             return
+        if not execution.outbox and execution.is_giving_results:
+            return  # The function's next call would replace this request at once.
         if self._request:
             self._request.cancel()
         batch: list[bytes] = []
