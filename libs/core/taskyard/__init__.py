@@ -7,7 +7,7 @@ module is internal.
 from taskyard.agent.agent import Agent
 from taskyard.agent.context import Context
 from taskyard.agent.store import Store
-from taskyard.agent.tool import Tool
+from taskyard.agent.tools.tool import Tool
 from taskyard.agent.workflows.flow import Flow
 from taskyard.client.client import Client
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from taskyard.agent.attempt import AttemptHandler
+from taskyard.agent.attempts.handler import AttemptHandler
 from taskyard.agent.workflows.execution import Execution
 from taskyard.journal import facts
 from taskyard_planner.engine import undos

@@ -322,7 +322,7 @@ class WorkflowSimulation(FlowSimulation):
             patch.object(simulation, "_REPEATABLE", inputs.Replied | inputs.WorkflowLoaded | inputs.WorkflowAsked),
             patch("taskyard.agent.membership.Membership.offer", offer),
             patch("taskyard.agent.worker.time", _VirtualTime),
-            patch("taskyard.agent.attempt.time", _VirtualTime),
+            patch("taskyard.agent.attempts.handler.time", _VirtualTime),
             patch("taskyard.security.tokens.time", _VirtualTime),
             patch("random.random", Random(self.scenario.seed).random),
         ):

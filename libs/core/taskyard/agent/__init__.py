@@ -1,1 +1,1 @@
-"""Agents: declaring tools (`agent`, `tool`, `loading`), and running their steps (`worker`, `attempt`)."""
+"""Agents: declaring tools (`agent`, `tools`, `loading`), and running their steps (`worker`, `attempts`)."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from taskyard.agent.tool import Tool, tool_name
+from taskyard.agent.tools.tool import Tool, tool_name
 from taskyard.config.environment import export_dotenv
 from taskyard.config.settings import load_settings
 from taskyard.contract import subjects

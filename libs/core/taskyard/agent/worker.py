@@ -12,11 +12,12 @@ import msgspec
 from cachetools import FIFOCache
 from nats.aio.msg import Msg
 
-from taskyard.agent.attempt import AttemptHandler, Shared
+from taskyard.agent.attempts.handler import AttemptHandler
+from taskyard.agent.attempts.shared import Shared
 from taskyard.agent.limits.gate import Gate
 from taskyard.agent.limits.recalls import Recalls
 from taskyard.agent.membership import Membership
-from taskyard.agent.tool import Tool
+from taskyard.agent.tools.tool import Tool
 from taskyard.bus import dead_letters, streams
 from taskyard.bus.connection import UnavailableError
 from taskyard.bus.queue import Delivery, Queue
@@ -239,7 +240,7 @@ class Worker:
                 return await handler.refuse(refusal)
             key = (attempt.run, attempt.step, attempt.attempt)
             while first := self._running.get(key):  # A step is sent again if NATS restarts while it runs.
-                with handler.lending_slot():
+                with handler.slot.lent():
                     await asyncio.wait([first])
             known = self._replies.get(key)
             if known:

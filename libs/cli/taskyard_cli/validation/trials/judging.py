@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from taskyard import Agent, ToolError
-from taskyard.agent.tool import MESSAGE_WITHHELD, Tool
+from taskyard.agent.tools.tool import MESSAGE_WITHHELD, Tool
 from taskyard.agent.workflows import differences
 from taskyard.contract.errors import some_of
 from taskyard.contract.fields import named_fields

@@ -1,1 +1,1 @@
-"""Workflows. Their code calls `flow`, `execution` matches that with the history, and `runner` tells the planner."""
+"""Workflows, with no I/O. Their code calls `flow`, and `execution` matches that with the history."""

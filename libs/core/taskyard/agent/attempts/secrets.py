@@ -4,7 +4,7 @@ import logging
 import traceback
 from typing import Any
 
-from taskyard.agent.tool import MESSAGE_WITHHELD
+from taskyard.agent.tools.tool import MESSAGE_WITHHELD
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Attempt, encode
 from taskyard.telemetry import logs, tracing

@@ -11,10 +11,10 @@ import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
 
-from taskyard.agent import callables, collecting, injection, signatures
 from taskyard.agent.context import Context
 from taskyard.agent.limits.keys import one_spelling
 from taskyard.agent.outputs import Output, encode_output
+from taskyard.agent.tools import callables, collecting, injection, signatures
 from taskyard.agent.workflows import defaults
 from taskyard.agent.workflows.flow import Flow
 from taskyard.config.settings import Settings

@@ -10,6 +10,9 @@ from typing import Any, Protocol
 import msgspec
 
 from taskyard import clock
+from taskyard.agent.attempts.replies import Replies
+from taskyard.agent.attempts.secrets import Secrets
+from taskyard.agent.attempts.slot import Slot
 from taskyard.agent.context import Context
 from taskyard.agent.notes import Notes
 from taskyard.agent.outputs import Output, encode_output
@@ -44,25 +47,16 @@ class Host(Protocol):
     """What a workflow needs of the attempt that it runs in."""
 
     notes: Notes
-
-    def describe(self, error: BaseException) -> str: ...
-
-    def failure_for(self, error: BaseException, name: str) -> AttemptReply: ...
-
-    async def success(self, output: Output, name: str) -> AttemptReply: ...
-
-    def lending_slot(self) -> contextlib.AbstractContextManager[None]: ...
+    replies: Replies
+    secrets: Secrets
+    slot: Slot
 
     def local_span(self, name: str) -> contextlib.AbstractContextManager[tracing.Span]: ...
-
-    def record_failure(self, span: tracing.Span, error: BaseException) -> None: ...
 
 
 class WorkflowRunner:
     def __init__(self, host: Host, line: PlannerLine, version: Version, input: Any) -> None:
-        self.id = os.urandom(8).hex()
-        self.failed_call = ""
-        """The key of the call whose failure ended the function."""
+        self.id = host.replies.execution = os.urandom(8).hex()
         self.execution: Execution | None = None
         self.is_replay = False
         """Whether it began with calls on record."""
@@ -137,7 +131,7 @@ class WorkflowRunner:
             execution.changed.clear()
             if self._request and self._request.done():
                 continue
-            execution.advance(self._host.describe)
+            execution.advance(self._describe)
             has_ended = main.done() and not (execution.is_replaying or execution.differs or self._is_leaving)
             if has_ended:
                 execution.finish()
@@ -147,12 +141,16 @@ class WorkflowRunner:
                 self._suspend_if_due(execution)
             self._send(execution, at_once=has_ended or self._is_leaving)
             # It needs no slot while it only waits, and its calls may need this very one.
-            with contextlib.nullcontext() if execution.running else self._host.lending_slot():
+            with contextlib.nullcontext() if execution.running else self._host.slot.lent():
                 is_watching = self._is_waiting or execution.is_replaying or execution.awaits_given_up
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(pause if is_watching else None):
                         await execution.changed.wait()
             pause = min(pause * 1.5, _LOOK_SECONDS[1])
+
+    def _describe(self, error: BaseException) -> str:
+        secrets = self._host.secrets
+        return secrets.mask_text(secrets.describe(error))[:300]
 
     def _suspend_if_due(self, execution: Execution) -> None:
         if (key := execution.awaits_given_up) and not execution.differs and execution.is_idle():
@@ -233,10 +231,10 @@ class WorkflowRunner:
         local.note = partial(self._host.notes.take, key=local.key)
         with self._host.local_span(local.name) as span:
             try:
-                reply = await self._host.success(encode_output(await function(), local.name), local.name)
+                reply = await self._host.replies.success(encode_output(await function(), local.name), local.name)
             except (Exception, SystemExit) as error:
-                self._host.record_failure(span, error)
-                reply = self._host.failure_for(error, local.name)
+                self._host.secrets.record_failure(span, error)
+                reply = self._host.replies.failure_for(error, local.name)
             span.error = reply.error
         local.note = None
         await self._host.notes.end(local.key)
@@ -252,7 +250,7 @@ class WorkflowRunner:
             error = error.exceptions[0]
         if isinstance(error, Continued):
             raise self._suspended("continue", encode_output(error.input, "continue_as"))
-        self.failed_call = _failed_call(error)
+        self._host.replies.failed_call = _failed_call(error)
         raise error if isinstance(error, Exception) else RuntimeError(type(error).__name__)
 
 

@@ -4,8 +4,8 @@ import dataclasses
 import inspect
 from typing import Any
 
-from taskyard.agent.callables import Signature, classes_in
 from taskyard.agent.context import Context
+from taskyard.agent.tools.callables import Signature, classes_in
 
 _FIELDS = [field.name for field in dataclasses.fields(Context)]
 
