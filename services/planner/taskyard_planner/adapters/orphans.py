@@ -45,8 +45,9 @@ async def hand_back(bus: Bus, find_unheld: FindUnheld, timers_until: float) -> N
                 delivered = info["delivered"]
                 for after, last in _ranges(info["ack_floor"]["stream_seq"], delivered["stream_seq"]):
                     searches.create_task(search(stream, after, last, delivered["consumer_seq"]))
-    except* TaskyardError as errors:
-        raise errors.exceptions[0] from None
+    except ExceptionGroup as errors:  # Before Python 3.11.4, `except*` would wrap the error in a group again.
+        _, unforeseen = errors.split(TaskyardError)
+        raise (unforeseen or errors.exceptions[0]) from None
 
 
 def _ranges(after: int, last: int) -> Iterator[tuple[int, int]]:
