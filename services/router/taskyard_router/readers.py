@@ -52,6 +52,7 @@ READERS: tuple[Reader, ...] = (
 )
 """The surest come first, because the words that fill one input are not offered to the next."""
 _MAX_OPERATIONS = 4
+_FORMAT_NAMES = {"format", "fmt", "pattern"}
 _FORMATS = {"uri": "url", "file-path": "path", "directory-path": "path", "uuid": "identifier", "password": "other"}
 
 
@@ -93,9 +94,20 @@ def read_inputs(state: FillState) -> FillState:
     """Run each input's reader, required inputs first among those of a kind."""
     order = [type(reader) for reader in READERS]
     for slot in sorted(state.tool.slots, key=lambda slot: (order.index(type(slot.reader)), not slot.required)):
+        hidden = _format_words(state, slot) - state.taken
+        state.taken |= hidden
         state.found[slot.name] = found = slot.reader.read(state, slot)
-        state.taken |= covered(found)
+        state.taken = (state.taken - hidden) | covered(found)
     return state
+
+
+def _format_words(state: FillState, slot: Slot) -> set[int]:
+    """The words that ask for a format, unless this input may be one, or they are part of a message or a web search."""
+    if not state.features.formats or state.is_example or state.tool.is_default or slot.kind in ("choice", "boolean"):
+        return set()
+    if _FORMAT_NAMES & (slot.labels | slot.described | slot.phrasing.before | slot.phrasing.after | state.tool.title):
+        return set()
+    return covered(each for each in state.features.formats if each.start < state.dictation)
 
 
 def read_operations(state: FillState, inputs: list[dict[str, Any]]) -> None:

@@ -15,7 +15,7 @@ from taskyard_router.catalog.phrasings import learn
 from taskyard_router.inputs.reader import Signature, Slot
 from taskyard_router.inputs.subjects import SubjectReader
 from taskyard_router.readers import read_fields, read_slots
-from taskyard_router.text.deeds import Mood, mood
+from taskyard_router.text.deeds import Mood, mood, reported_deed
 from taskyard_router.text.encoders import Encoder
 from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, normalize
 from taskyard_router.text.names import find_runs
@@ -49,6 +49,8 @@ class Profile(Signature):
     """Those of its examples."""
     takes_dictation: bool
     """Whether it takes any text, and most of its examples are its name followed by that text: "note buy milk"."""
+    takes_reports: bool
+    """Whether any of its examples says what was done: "I walked the dog"."""
     answers_how_to: bool
     """Whether any of its examples asks how a thing is done."""
     vectors: Vector
@@ -152,6 +154,7 @@ class Index:
             question_words=frozenset(example.question_word for example in examples) - {""},
             moods=frozenset(mood(example, tool.verbs) for example in examples),
             takes_dictation=needed in (["prose"], ["text"]) and 2 * dictated > len(examples),
+            takes_reports=any(reported_deed(example, tool.action_roots) is not None for example in examples),
             answers_how_to=any(example.asks_how_to for example in examples),
             vectors=vectors,
             centre=unit(vectors.sum(axis=0)),

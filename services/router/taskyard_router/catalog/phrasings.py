@@ -80,6 +80,7 @@ def _note_phrasings(state: FillState) -> None:
             before, after = state.neighbours(found)
             slot.phrasing.before |= set() if found.start - 1 in state.taken else {before} - {"^", ",", "and"}
             slot.phrasing.after |= set() if found.end in state.taken else {after} - {"$", ",", "and"}
+            slot.phrasing.directions |= {way.value} if (way := state.direction(found)) else set()
             slot.phrasing.values += [found.value] if isinstance(found.value, str) and found.value.strip() else []
 
 

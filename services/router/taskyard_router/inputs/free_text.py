@@ -19,7 +19,7 @@ _TOPIC_LINKS = word_set("about on for regarding related to with :")
 _OWNING = word_set("for of from on in")
 """Any of these may stand for another before a name."""
 _POSTPONING = CONDITIONS | word_set("when once after until")
-_NO_NAMES = word_set("other same another whichever whatever nobody none somebody anybody else")
+_NO_NAMES = word_set("other same another whichever whatever nobody none somebody anybody else thing things stuff")
 _DESCRIBING = 0.055
 """How much nearer in meaning to qualities than to names a word must be, to be taken for one."""
 _ADDRESSES = ("url", "email", "path", "handle")
@@ -71,6 +71,8 @@ class TextReader(Reader):
             ),
         )
         found = _listed_with(state, best, found)
+        if state.tool.acts and "to" in slot.phrasing.directions and sentence.words[best.end - 1].is_possessive:
+            return state.guess(slot, found)  # In "Dana's ticket", Dana has it, and is not the one to get it.
         if best in quoted or all(run in seen or self._is_sure(state, slot, best, run) for run in found):
             return found
         return state.guess(slot, found) if slot.required or state.mark(slot, best) > HINTED or state.is_example else []
@@ -103,7 +105,9 @@ def _is_no_name(state: FillState, slot: Slot, run: Found) -> bool:
         return True
     has_article = sentence.at(run.start - 1) in ARTICLES
     is_for_names = bool(slot.phrasing.values) and all(value.istitle() for value in slot.phrasing.values)
-    is_named = not (state.tool.cues - state.tool.actions | slot.labels).isdisjoint(state.features.stems)
+    # A name has an article only before the word for its kind, "the billing service", or as a place, "in the hall".
+    is_named = stem(sentence.at(run.end)) in state.tool.cues - state.tool.actions | slot.labels
+    is_named |= state.neighbours(run)[0] in slot.phrasing.before & {"in", "at"}
     if has_article and state.tool.acts and (is_for_names or not is_named):
         return True
     if is_for_names:

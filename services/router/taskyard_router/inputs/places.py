@@ -109,5 +109,5 @@ class TimeZoneReader(PlaceReader):
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         zone = r"(?i:\b(?:utc|gmt) ?(?:[+-] ?\d[\d:]*)?(?<! )(?!\w)|\b[a-z]+(?:/[a-z][\w+-]+)+)|\b[A-Z]{1,3}[SDE]T\b"
-        found = state.sentence.search(zone)
+        found = [each for each in state.sentence.search(zone) if each.start not in state.taken]
         return state.assign(slot, found) or found[: not state.peers(slot)] or super().read(state, slot)

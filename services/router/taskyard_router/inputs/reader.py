@@ -22,6 +22,7 @@ _PRICES = ("price", "amount", "cost", "total")
 _SOURCES = word_set("from source src origin base start since departure old")
 _TARGETS = word_set("to target destination dest dst quote end until into arrival new recipient")
 _LINKS = word_set(": = # $ € £ [ ( is of as at to be being number numbered no . id name named called titled") | ARTICLES
+_DIRECTIONS = {"to": "to", "into": "to", "onto": "to", "from": "from", "out": "from", "off": "off", "by": "by"}
 OPENERS = word_set(": saying says")
 
 # How firmly the words around a value tie it to an input.
@@ -87,6 +88,8 @@ class Phrasing:
     """The stems of the words beside its values."""
     values: list[str] = field(default_factory=list)
     """As they were written."""
+    directions: set[str] = field(default_factory=set)
+    """Those of "to", "from", "off" and "by" that lead to its values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +177,14 @@ class Signature:
     @cached_property
     def vocabularies(self) -> tuple[Vocabulary, ...]:
         return tuple(dict.fromkeys(slot.vocabulary for slot in self.slots if slot.vocabulary))
+
+    @cached_property
+    def action_roots(self) -> frozenset[str]:
+        return frozenset(map(root, self.actions))
+
+    @cached_property
+    def example_words(self) -> frozenset[str]:
+        return frozenset(word.lower for example in self.examples for word in Sentence(example).words)
 
     @cached_property
     def answer_field(self) -> str | None:
@@ -377,6 +388,18 @@ class FillState:
         mark += MARKED * ((before in slot.phrasing.before) + (after in slot.phrasing.after))
         hints = slot.described.difference(FUNCTION_WORDS, self.tool.title, *(peer.described for peer in peers))
         return mark or HINTED * (not hints.isdisjoint([*leading[-1:], after]))
+
+    def direction(self, found: Found) -> Found | None:
+        """The word that leads to a value, if it gives a direction: "from" in "from the group ops" and "out of ops"."""
+        sentence = self.sentence
+        before = [i for i in range(found.start - 1, found.start - 5, -1) if sentence.at(i) not in ARTICLES - {"that"}]
+        for index in before[:2]:
+            word = sentence.at(index)
+            if index in self.taken:
+                break
+            if word in _DIRECTIONS and (word != "out" or sentence.at(index + 1) == "of"):
+                return Found(_DIRECTIONS[word], index, index + 1)
+        return None
 
     def neighbours(self, found: Found) -> tuple[str, str]:
         """The stems of the words on each side of a value, past articles and signs. At an end, "^" or "$"."""

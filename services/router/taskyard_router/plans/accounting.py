@@ -1,7 +1,7 @@
 """Finds the words of a request that no input took, and that neither grammar nor the tool's manifest explains."""
 
 from taskyard_router.catalog.phrasings import idiom
-from taskyard_router.inputs.reader import FillState
+from taskyard_router.inputs.reader import FillState, Signature, Slot
 from taskyard_router.text.sentence import Found, covered, root, stem
 from taskyard_router.text.word_lists import (
     AUXILIARIES,
@@ -80,24 +80,38 @@ def _firm(state: FillState) -> set[int]:
     verb = state.verb if state.harmless and not tool.takes("query", "prose") else None
     if verb is not None and stem(sentence.at(verb)) not in tool.actions | tool.openers | tool.title | _LIGHT_VERBS:
         firm.add(verb)
-    return firm | _turning(state)
+    firm |= covered(each for each in features.formats if state.taken.isdisjoint(covered([each])))
+    return firm | _turning(state) | _reversing(state)
+
+
+def _reversing(state: FillState) -> set[int]:
+    """The words that give a deed another direction than its examples do: "take OPS-12 from Dana"."""
+    tool, start = state.tool, state.features.start
+    if not tool.acts:
+        return set()
+    ways = ((slot, state.direction(each)) for slot in tool.slots for each in state.found[slot.name])
+    found = {way.start for slot, way in ways if way and not _is_usual(tool, slot, way.value)}
+    return found | {start} if state.sentence.at(start) == "take" and not tool.knows("take") else found
+
+
+def _is_usual(tool: Signature, slot: Slot, direction: str) -> bool:
+    """Whether an input's value may follow "to", "from", "off" or "by". The examples of another input do not count."""
+    if direction in slot.phrasing.directions:
+        return True
+    if direction == "to":
+        return "from" not in slot.phrasing.directions
+    is_a_start = direction == "from" and slot.kind in ("date", "date-time")
+    return is_a_start or bool(slot.labels & _DIRECTED) or (not tool.examples and tool.knows(direction))
 
 
 def _turning(state: FillState) -> set[int]:
-    """The small words that turn a request into another, if no example has them: "off room 12", "what will it be"."""
+    """The small words that turn a look-up into another, if no example has them: "what will it be"."""
     sentence, tool = state.sentence, state.tool
-    if not tool.examples or tool.takes("query"):
+    if tool.acts or not tool.examples or tool.takes("query"):
         return set()
-    if tool.acts:
-        values = [each for slot in tool.slots if not slot.labels & _DIRECTED for each in state.found[slot.name]]
-        leading = {each.start - back for each in values for back in (1, 2)}
-        found = {index for index in leading if sentence.at(index) in ("from", "off", "by")}
-        found -= {day.start - 1 for day in state.features.days if sentence.at(day.start - 1) == "from"}
-    else:
-        # A tool that says how things are does not say when or why they came about.
-        found = covered(sentence.search(r"(?i)\bwill\b(?! you)|^(?:when|why)(?= (?:did|was|were)\b)"))
-    shown = " ".join(tool.examples).casefold().split()
-    return {index for index in found if sentence.at(index) not in shown}
+    # A tool that says how things are does not say when or why they came about.
+    found = covered(sentence.search(r"(?i)\bwill\b(?! you)|^(?:when|why)(?= (?:did|was|were)\b)"))
+    return {index for index in found if sentence.at(index) not in tool.example_words}
 
 
 def _is_explained(state: FillState, index: int) -> bool:

@@ -9,9 +9,9 @@ from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.plans.filling import Filled, fill
 from taskyard_router.ranking.choosing import SURE, Scored, score_all
 from taskyard_router.ranking.guard import doubt, objection
-from taskyard_router.text.deeds import ordered_deed
+from taskyard_router.text.deeds import ordered_deed, reported_deed
 from taskyard_router.text.features import Features
-from taskyard_router.text.sentence import covered, name_words, shape, stem
+from taskyard_router.text.sentence import covered, name_words, root, shape, stem
 from taskyard_router.text.word_lists import NEGATIONS
 
 _MAX_CANDIDATES = 5
@@ -125,7 +125,7 @@ def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) 
     is_asked = is_asked or features.first_word in profile.openers
     is_asked = is_asked or not filled.given or (scored.score >= _VERY_NEAR and bool(features.question_word))
     unasked = "" if is_asked else "No word says which tool is meant."
-    return Part(features, match, filled, doubt=doubt(profile, features) or unasked, refusal=refusal)
+    return Part(features, match, filled, doubt=doubt(profile, features, filled.taken) or unasked, refusal=refusal)
 
 
 def _rivals(features: Features, scored: list[Scored], best: Part | None) -> list[Scored]:
@@ -206,6 +206,9 @@ def _is_a_topic(part: Part) -> bool:
     slots = [s for s in (part.match.profile.slots if part.match.profile else ()) if s.name in part.filled.inputs[0]]
     has_value = any(not slot.is_free_text or part.filled.is_accounted_for for slot in slots)
     is_an_order = not NEGATIONS.isdisjoint(map(part.features.sentence.at, (0, 1)))  # "don't restart it"
+    verbs = part.match.profile.action_roots if part.match.profile else frozenset()
+    if (at := reported_deed(part.features, verbs)) is not None and root(part.features.sentence.at(at)) in verbs:
+        return False  # "We restarted it" is nothing to search the web for.
     return not (has_value or is_an_order) and bool(part.refusal or (part.filled.unused and not _has_its_verb(part)))
 
 

@@ -90,7 +90,11 @@ def _score(index: Index, profile: Profile, features: Features, bare: str) -> tup
     if features.asks_how_to and not (reasons or profile.answers_how_to or profile.takes("query")):
         score += _HOW_TO
     subjects = features.subjects(*index.vocabularies)
-    if features.frame in index.frames and (not subjects or _is_only_a_name(features, subjects)):
+    if features.frame in index.frames and features.has_list:
+        # They may be two topics or one title. A look-up takes only one, and the default takes either.
+        if profile.is_default and not subjects:
+            return max(score, _FRAMED), ["it asks about several topics"]
+    elif features.frame in index.frames and (not subjects or _is_only_a_name(features, subjects)):
         if features.frame in profile.frames:
             return max(score, _FRAMED), ["it asks about a topic as they do"]
         if profile.is_default or subjects:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from taskyard_router.text.features import Features
 from taskyard_router.text.meanings import PERSON
-from taskyard_router.text.sentence import covered, shape, stem
+from taskyard_router.text.sentence import covered, root, shape, stem
 from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, PREPOSITIONS, REQUEST_VERBS, word_set
 
 _ASKING = word_set(
@@ -31,7 +31,9 @@ _TOPICS = word_set("reviews recommendation summary idea tip history status polic
 _LOOKING_UP = REQUEST_VERBS - word_set("give get provide tell")
 _WANTING = word_set("want like need needs should must")
 _PAST = word_set("sent paid wrote written made gave given took taken got bought sold ran went been")
-_SUBJECTS = word_set("the i we he she they you i've we've i'll we'll i'm we're")
+_BEING = word_set("is are was were been got")
+_DOERS = word_set("i we he she they i've we've")
+_SUBJECTS = _DOERS | word_set("the you i'll we'll i'm we're")
 _OBJECTS = (ARTICLES - {"that"}) | word_set("me us him them it all every everyone everything up down off back $ € £")
 _OBJECTS |= word_set("mom mum dad home boss grandma")
 
@@ -91,6 +93,22 @@ def mood(features: Features, verbs: Container[str]) -> Mood:
     end = next((index for index, word in enumerate(sentence.words) if word.lower in (":", "saying")), 40)
     words = [sentence.at(index) for index in range(at, end) if index not in covered(features.quoted)]
     return "report" if sentence.at(at) in _SUBJECTS or any(map(_states, words)) else "order"
+
+
+def reported_deed(features: Features, verbs: Container[str]) -> int | None:
+    """The position of the verb, if the text says what was done: "closed the incident", "INC-7 is resolved".
+
+    `verbs` are the roots of known verbs. Any other needs an object, since "closed incidents" reports nothing.
+    """
+    sentence = features.sentence
+    at = features.start + (sentence.at(features.start) in _DOERS)
+    word = sentence.at(at)
+    if root(word) in verbs and word.endswith(("ed", "ing")) and sentence.at(at + 1) not in PREPOSITIONS:
+        return at  # "Pricing for AAPL" has a noun.
+    if at in sentence.content and _states(word) and sentence.at(at + 1) in ARTICLES | {"it", "them"}:
+        return at
+    passive = (i for i, each in enumerate(sentence.words) if each.lower.endswith("ed") and sentence.at(i - 1) in _BEING)
+    return None if features.question_word else next((i for i in passive if root(sentence.at(i)) in verbs), None)
 
 
 def _states(word: str) -> bool:

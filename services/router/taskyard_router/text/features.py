@@ -16,7 +16,7 @@ from taskyard_router.text.meanings import Contrast
 from taskyard_router.text.numbers import signed_numbers
 from taskyard_router.text.sentence import QUOTED, Found, Sentence, stem
 from taskyard_router.text.vocabulary import Mention, Vocabulary
-from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, QUESTION_WORDS, REQUEST_VERBS, word_set
+from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, JOINERS, QUESTION_WORDS, REQUEST_VERBS, word_set
 
 T = TypeVar("T")
 MAX_PHRASE_CHARS = 400
@@ -26,6 +26,10 @@ _LEAD = word_set("and now first finally but so yo go ahead to quickly") | COURTE
 _ASKS = re.compile(
     r"(?:(?:can|could|would|will) (?:you|we)|(?:i|we)(?:'d| would)? (?:want|need|like)(?: you)? to"
     r"|(?:we|you) (?:should|must|have to)|(?:can|could|may) i (?:get|have))\b"
+)
+_FORMAT = re.compile(
+    r"(?i)\b((?:in|as|using) (?:(?:the |an? |this )?form(?:at)?\b[^,;?!]{1,40}?|(?:[^\s,;]+ ){1,2}format"
+    r"|(?:yy(?:yy)?|mm|dd|hh)(?:[-/.:]?(?:yy|mm|dd|ss))+))(?=(?:,? please)?[.?!]*\s*$)"
 )
 
 
@@ -68,6 +72,15 @@ class Features:
     def quoted(self) -> list[Found]:
         return self.sentence.search(QUOTED)
 
+    @cached_property
+    def has_list(self) -> bool:
+        return any(self.sentence.at(index - 1) in JOINERS for index in self.sentence.content)
+
+    @cached_property
+    def formats(self) -> list[Found]:
+        """The last words, if they say how to write the answer: "in the format of YYYY", "in JSON format"."""
+        return self.sentence.search(_FORMAT)
+
     def nearness(self, word: str, kind: Contrast) -> float:
         return float(self.encoded(word) @ kind.direction(self.encoder))
 
@@ -94,11 +107,11 @@ def _request_start(sentence: Sentence) -> tuple[int, bool]:
 
 
 def frame(sentence: Sentence) -> str:
-    """The words before a bare topic, such as "who was" or "tell me about". It is empty if the text says more."""
+    """The words before bare topics, such as "who was" or "tell me about". It is empty if the text says more."""
     words = [word for word in sentence.words if word.text not in "?.!" and word.lower != "please"]
     start = next((i for i, word in enumerate(words) if word.is_content), 0)
-    topic = words[start:]
-    is_bare = all((w.is_content or w.text in "()+#") and w.end - w.start == len(w.text) for w in topic)
+    topic = [word for word in words[start:] if word.lower not in JOINERS]
+    is_bare = all((w.is_content or w.text in "()+#") and not w.is_possessive for w in topic)
     if start and is_bare and len(topic) <= _MAX_TOPIC_WORDS and words[0].lower in QUESTION_WORDS | REQUEST_VERBS:
         return " ".join(word.lower for word in words[:start])
     return ""

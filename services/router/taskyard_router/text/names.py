@@ -35,8 +35,8 @@ def find_runs(sentence: Sentence, is_known: Callable[[str], bool], taken: Contai
 
     def name_goes_on(end: int) -> int:
         """How many more words belong to a name: "St. Louis", "Isle of Man", "Trinidad and Tobago", "Pixel 9"."""
-        if words[end - 1].end - words[end - 1].start > len(words[end - 1].text):
-            return 0  # It has an 's.
+        if words[end - 1].is_possessive:
+            return 0
         is_short = sentence.at(end) == "." and sentence.at(end - 1) in ("st", "ft", "mt", "dr")
         if (is_short or joins_a_country(sentence, end)) and end + 1 < len(words):
             return 2

@@ -40,6 +40,10 @@ class Word(NamedTuple):
     def is_content(self) -> bool:
         return self.lower not in STOP_WORDS and self.text[0].isalpha()
 
+    @property
+    def is_possessive(self) -> bool:
+        return self.end - self.start > len(self.text)
+
 
 @dataclass(frozen=True)
 class Found:

@@ -143,7 +143,7 @@ def _is_a_modifier(sentence: Sentence, found: Found, cues: Container[str]) -> bo
         return True
     if sentence.at(found.start - 1) == "the" and sentence.before(found.start) in ("on", "in"):
         return True
-    if found.end == len(sentence.words) or last.end - last.start > len(last.text):
+    if found.end == len(sentence.words) or last.is_possessive:
         return False
     after = sentence.words[found.end]
     asked_of = sentence.at(found.start - 1) in AUXILIARIES and last.text[0].isupper() and after.text.islower()
