@@ -57,6 +57,16 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/TaskPage'
+      QueuedPage:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/QueuedPage'
       PausedList:
         headers:
           type: object
@@ -361,6 +371,22 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/ListRequest'
+  queued:
+    address: taskyard.control.{caller}.queued
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/QueuedRequest'
   cancel:
     address: taskyard.control.{caller}.cancel
     parameters:
@@ -805,6 +831,20 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/TaskPage'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  queued:
+    action: receive
+    summary: A page of the tasks that pass every filter, and that no planner has begun.
+    channel:
+      $ref: '#/channels/queued'
+    messages:
+    - $ref: '#/channels/queued/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/QueuedPage'
       - $ref: '#/channels/inbox/messages/Failure'
       - $ref: '#/channels/inbox/messages/LargeReply'
   cancel:
@@ -3517,6 +3557,77 @@ components:
       - tool
       - agent
       - reason
+    QueuedPage:
+      title: QueuedPage
+      description: Pages are in no order, and one may be empty though more follow. A task that was sent twice may come twice.
+      type: object
+      properties:
+        tasks:
+          type: array
+          items:
+            $ref: '#/components/schemas/TaskSummary'
+        cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+        undecided:
+          type: integer
+          default: 0
+          description: How many more pass the other filters, and must begin before `text` or `capability` can be tried on
+            them.
+      required:
+      - tasks
+      - cursor
+    QueuedRequest:
+      title: QueuedRequest
+      description: It has the filters of `list`. A queued task counts as `running`, and as started when it was queued.
+      type: object
+      properties:
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'For operators: the tasks'' caller, or `*` for all.'
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 128
+            minLength: 1
+          additionalProperties:
+            type: string
+            maxLength: 256
+          maxProperties: 16
+          default: {}
+        text:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        capability:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+        since:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
     Rate:
       title: Rate
       description: USD for a million tokens, when the prompt has more than `above` of them.
@@ -4975,6 +5086,10 @@ components:
         erased:
           type: boolean
           default: false
+        queued:
+          type: boolean
+          default: false
+          description: No planner has begun it, and `started_at` is when it was queued. `list` gives no such row.
       required:
       - task_id
       - caller

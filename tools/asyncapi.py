@@ -21,6 +21,7 @@ from taskyard.contract.events import Event as TypedEvent
 from taskyard.contract.limits import PausedList
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Failure, ListRequest
+from taskyard.contract.queued import QueuedPage, QueuedRequest
 from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, StepNote, TaskPage
 from taskyard.contract.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.task import Task
@@ -74,6 +75,7 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
         Result,
     ),
     "list": ("A page of the tasks that pass every filter.", ListRequest, TaskPage),
+    "queued": ("A page of the tasks that pass every filter, and that no planner has begun.", QueuedRequest, QueuedPage),
     "cancel": (
         "Stop a task. The Result is not final yet if its undos take over 12 s or need an approval. "
         "A task that has ended keeps its Result.",

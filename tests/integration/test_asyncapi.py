@@ -203,6 +203,7 @@ async def test_every_verb_fits(send, connection):
     exchanges = [
         ("get", about | {"events": True, "after": 1}, "Result"),
         ("list", {"owner": "*", "limit": 5}, "TaskPage"),
+        ("queued", {"owner": "*", "since": "1h"}, "QueuedPage"),
         ("cancel", about, "Result"),
         ("approve", about | {"step": "a", "approved": False, "approval": "1", "reason": "No"}, "Failure"),
         ("signal", about | {"name": "late"}, "Failure"),

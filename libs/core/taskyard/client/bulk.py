@@ -4,12 +4,15 @@ It sends the ordinary request for each task, so that the policy and the audit se
 """
 
 import asyncio
+import heapq
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict
 
+from taskyard.client.connection import Connection
 from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.queued import QueuedPage
 from taskyard.contract.result import UNFINISHED, Result, Selection, TaskOutcome, TaskPage, TaskSummary
 
 Action = Literal["cancel", "retry"]
@@ -46,6 +49,8 @@ class Named(Protocol):
     def caller(self) -> str: ...
     @property
     def parent(self) -> str | None: ...
+    @property
+    def queued(self) -> bool: ...
 
 
 class _Client(Protocol):
@@ -57,13 +62,14 @@ class _Client(Protocol):
 
 
 class Chooser:
-    """Works out which tasks an action would touch. `read_page` sends the verb `list`."""
+    """Works out which tasks an action would touch."""
 
-    def __init__(self, read_page: Callable[..., Awaitable[TaskPage]], caller: str, most: int = MOST_TASKS) -> None:
-        self._read_page = read_page
-        self._caller = caller
+    def __init__(self, connection: Connection, most: int = MOST_TASKS) -> None:
+        self._connection = connection
+        self._caller = connection.caller
         self._most = most
         self._is_behind = False
+        self._warnings: list[str] = []
 
     async def choose(self, action: Action, filters: Filters, limit: int | None) -> Selection:
         if action not in ("cancel", "retry"):
@@ -74,17 +80,43 @@ class Chooser:
         if limit is not None and not 1 <= limit <= self._most:
             raise TaskyardError("invalid_input", f"limit is {limit}. Give a number from 1 to {self._most:,}.")
         count = limit or self._most + 1
+        filters = {**filters, "labels": dict(filters.get("labels") or {})}
         tasks = await (self._to_cancel if action == "cancel" else self._to_retry)(filters, count)
         if len(tasks) > self._most:
             advice = "Narrow the filters, or give a limit to take the oldest ones first."
             raise TaskyardError("too_large", f"Over {self._most:,} tasks match, and that is the most at once. {advice}")
-        return Selection(tasks, self._is_behind)
+        return Selection(tasks, self._is_behind, self._warnings)
 
     async def _to_cancel(self, filters: Filters, count: int) -> list[TaskSummary]:
         if (status := filters.get("status")) not in (None, *UNFINISHED):
             raise TaskyardError("invalid_input", f"Only running and waiting tasks can be cancelled, not {status!r}.")
+        # The queue comes first, so that a task which leaves it meanwhile is in the listing.
+        queued = await self._queued(filters, count) if status != "waiting" and filters.get("parent") is None else []
         # One listing, since between two a task could go from one status to the other, and be missed.
-        return await _first(self._rows(filters, active_since=_NEVER), count)
+        return _oldest([*await _first(self._rows(filters, active_since=_NEVER), count), *queued], count)
+
+    async def _queued(self, filters: Filters, count: int) -> list[TaskSummary]:
+        """The oldest tasks that match and have not begun. The auditor knows nothing of these."""
+        asked = {name: value for name, value in filters.items() if name not in ("status", "parent")}
+        page, undecided = QueuedPage([], ""), 0
+        found: list[TaskSummary] = []
+        while page.cursor is not None:
+            try:
+                page = await self._connection.request_as(QueuedPage, "queued", **asked, cursor=page.cursor)
+            except TaskyardError as error:
+                if error.code != "not_found":
+                    raise
+                self._warnings.append("Queued tasks may be missing, since a planner of an earlier release answered.")
+                break
+            found += page.tasks
+            undecided += page.undecided
+            if len(found) >= count and len(found := _oldest(found, count)) == count:
+                asked["until"] = found[-1].started_at  # No later task is needed, so no queue is read beyond this.
+        if undecided:
+            tasks = f"{undecided:,} queued task{'s' if undecided > 1 else ''}"
+            advice = "Choose them by label, caller or time, or try again later."
+            self._warnings.append(f"{tasks} may match too, which shows only once a task has begun. {advice}")
+        return found
 
     async def _to_retry(self, filters: Filters, count: int) -> list[TaskSummary]:
         if (status := filters.get("status")) in UNFINISHED:
@@ -109,7 +141,8 @@ class Chooser:
     async def _rows(self, filters: Filters, **more: Any) -> AsyncIterator[TaskSummary]:
         page = TaskPage([], "")
         while page.cursor is not None:
-            page = await self._read_page(**filters, **more, order="oldest", limit=_PAGE_ROWS, cursor=page.cursor)
+            paging = {"order": "oldest", "limit": _PAGE_ROWS, "cursor": page.cursor}
+            page = await self._connection.request_as(TaskPage, "list", **filters, **more, **paging)
             self._is_behind |= page.is_behind
             for row in page.tasks:
                 yield row
@@ -127,7 +160,10 @@ async def cancel_each(client: _Client, tasks: Sequence[Named], report: Callable[
         else:
             report(_outcome(task, result.status in ("cancelled", *UNFINISHED), result))
 
-    for generation in _parents_first(unique(tasks)):
+    chosen = unique(tasks)
+    # Each task that ends makes room for a queued one to begin, so those are cancelled first.
+    await asyncio.gather(*(cancel(task) for task in chosen if task.queued))
+    for generation in _parents_first([task for task in chosen if not task.queued]):
         await asyncio.gather(*map(cancel, generation))
 
 
@@ -194,6 +230,12 @@ def _parents_first(tasks: list[Named]) -> Iterable[list[Named]]:
         yield [task for task in left if (task.caller, task.parent) not in names]
         left = later
     yield left
+
+
+def _oldest(rows: list[TaskSummary], count: int) -> list[TaskSummary]:
+    """The oldest tasks, each by the first of its rows."""
+    by_task = {(row.caller, row.task_id): row for row in reversed(rows)}
+    return heapq.nsmallest(count, reversed(by_task.values()), key=lambda row: row.started_at)
 
 
 async def _first(rows: AsyncIterator[TaskSummary], count: int) -> list[TaskSummary]:

@@ -251,7 +251,8 @@ class Client:
         """
         what = {"text": text, "capability": capability, "parent": parent, "status": status}
         when = {"since": since, "until": until, "order": order, "cursor": cursor, "limit": limit}
-        return await self._list(labels, owner=owner, count=count or None, **what, **when)
+        which = {"labels": dict(labels) if labels else None, "owner": owner, "count": count or None}
+        return await self._connection.request_as(TaskPage, "list", **which, **what, **when)
 
     async def preview(
         self, action: bulk.Action, *, limit: int | None = None, **filters: Unpack[bulk.Filters]
@@ -260,11 +261,11 @@ class Client:
 
         Pass its `tasks` to `cancel_all` or `retry_all`. It refuses over 10,000, unless `limit` takes the oldest.
 
-        `cancel` takes the tasks that have not ended. `retry` takes this caller's `failed` and `partial` tasks that have
-        not been retried, unless `status` names another. A parent's retry covers its sub-tasks, so those are taken only
-        with `parent`.
+        `cancel` takes the tasks that have not ended, queued ones too. `retry` takes this caller's `failed` and
+        `partial` tasks that have not been retried, unless `status` names another. A parent's retry covers its
+        sub-tasks, so those are taken only with `parent`. With `is_behind` or `warnings`, some tasks may be missing.
         """
-        return await bulk.Chooser(self._list, self.caller).choose(action, filters, limit)
+        return await bulk.Chooser(self._connection).choose(action, filters, limit)
 
     async def cancel_all(self, tasks: Sequence[bulk.Named]) -> builtins.list[TaskOutcome]:
         """Cancel exactly these rows of `preview` or `list`, and give the outcome of each.
@@ -420,9 +421,6 @@ class Client:
     async def remove_schedule(self, name: str, *, owner: str | None = None) -> None:
         """A run that has begun goes on."""
         await self._connection.request("schedule-remove", name=name, owner=owner)
-
-    async def _list(self, labels: Mapping[str, str] | None = None, **fields: Any) -> TaskPage:
-        return await self._connection.request_as(TaskPage, "list", labels=dict(labels) if labels else None, **fields)
 
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
         """Send the task and wait for the reply. None means that it should be sent again."""

@@ -1,5 +1,6 @@
-"""Reads labels as people write them in an option or a query: `NAME=VALUE`."""
+"""Compares labels, and reads them as people write them in an option or a query: `NAME=VALUE`."""
 
+import unicodedata
 from collections.abc import Mapping
 
 import msgspec
@@ -16,6 +17,11 @@ def with_label(labels: Mapping[str, str], pair: str) -> dict[str, str]:
     if not equals or name != name.strip():
         raise TaskyardError("invalid_input", f"{pair[:100]!r} is not a label. Write NAME=VALUE, with no space round =.")
     return joined(labels, {name: value})
+
+
+def composed(labels: Mapping[str, str]) -> set[tuple[str, ...]]:
+    """Labels in the form in which they are compared. An accent is the same however it is encoded, as in the audit."""
+    return {tuple(unicodedata.normalize("NFC", part) for part in label) for label in labels.items()}
 
 
 def joined(labels: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:

@@ -97,8 +97,12 @@ def check_size(body: bytes, limits: Limits) -> None:
 
 def named_id(body: bytes) -> str | None:
     """The `task_id` that a body gives, even if the rest is invalid, so that its rejection can carry the id."""
-    named = _field_of(body, "taskid")
-    return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
+    return _id_in(body, "taskid")
+
+
+def named_retry(body: bytes) -> str | None:
+    """The `retry_of` that a body gives, even if the rest is invalid."""
+    return _id_in(body, "retryof")
 
 
 def named_labels(body: bytes) -> dict[str, str]:
@@ -110,6 +114,11 @@ def named_labels(body: bytes) -> dict[str, str]:
     except msgspec.ValidationError:
         return {}
     return labels
+
+
+def _id_in(body: bytes, name: str) -> str | None:
+    named = _field_of(body, name)
+    return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
 
 
 def _as_texts(labels: dict[str, Any]) -> dict[str, Any]:

@@ -315,6 +315,8 @@ class TaskSummary(Struct, kw_only=True):
     """For a sub-task: the id of the task that started it."""
     retry_of: str | None = None
     erased: bool = False
+    queued: bool = False
+    """No planner has begun it, and `started_at` is when it was queued. `list` gives no such row."""
 
 
 class TaskPage(Struct):
@@ -331,6 +333,8 @@ class Selection(Struct):
 
     tasks: list[TaskSummary]
     is_behind: bool = False
+    warnings: list[str] = []
+    """Why some tasks that match may be missing."""
 
 
 class TaskOutcome(Struct, kw_only=True):

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import hashlib
+import itertools
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 import msgspec
@@ -21,6 +23,7 @@ from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.adapters.ports import Delivery, FindUnheld
 
 _AT_ONCE = 32
+_READ_AHEAD = 512
 _INDEX_SECONDS = 300.0
 """How long an index is kept. It remembers messages that have left the queue, so it must not grow for ever."""
 _DUE_SOON_SECONDS = 10.0
@@ -34,12 +37,17 @@ class QueuedTask:
         self._bus = bus
         self._stream = stream
         self.headers = {name.lower(): value for name, value in stored.headers.items()}
+        self.caller = stored.subject.rpartition(".")[2]
         self.body = stored.body
         self.count = 1
         self.sequence = stored.sequence
         self.stored_at = stored.nanoseconds / 1e9
         self.received = monotonic()
         self.id = f"{stream}:{stored.sequence}:{stored.nanoseconds}"
+
+    @property
+    def task_id(self) -> str:
+        return named_id(self.body) or default_id(self)
 
     def header(self, name: str) -> str | None:
         return self.headers.get(name.lower())
@@ -51,14 +59,41 @@ class QueuedTask:
         """It never left the queue."""
 
 
-class _Index:
-    """Where each id is in one caller's part of a queue. A subject holds no id, so each body is read, once."""
+def default_id(message: Delivery) -> str:
+    """The id of a task whose body gives none. It is the same at every delivery."""
+    return (message.header(subjects.ASK_ID) or hashlib.sha256(f"id/{message.id}".encode()).hexdigest())[:32]
 
-    def __init__(self, bus: Bus, stream: str, subject: str, id_in: Callable[[bytes], str | None]) -> None:
+
+async def read_ahead(
+    bus: Bus, stream: str, subject: str, after: int, last: int, visit: Callable[[QueuedTask], Awaitable[None]]
+) -> int:
+    """Visit the next few hundred tasks of a queue, side by side, and give the sequence up to which all were visited."""
+    find = partial(jetstream.get_next, bus, stream, subject)
+
+    async def read(after: int, last: int) -> None:
+        while after < last and (stored := await retry(partial(find, after))) and stored.sequence <= last:
+            await visit(QueuedTask(bus, stream, stored))
+            after = stored.sequence
+
+    if (first := await retry(partial(find, after))) is None or first.sequence > last:
+        return last
+    end = min(first.sequence + _READ_AHEAD, last)
+    bounds = [*range(first.sequence - 1, end, _READ_AHEAD // _AT_ONCE), end]
+    await asyncio.gather(*itertools.starmap(read, itertools.pairwise(bounds)))
+    return end
+
+
+_KeysOf = Callable[[QueuedTask], Iterable[str]]
+
+
+class _Index:
+    """Where the messages with each key, such as an id, are in a queue. A subject holds none, so each is read, once."""
+
+    def __init__(self, bus: Bus, stream: str, subject: str, keys_of: _KeysOf) -> None:
         self._bus = bus
         self._stream = stream
         self._subject = subject
-        self._id_in = id_in
+        self._keys_of = keys_of
         self._sequences: dict[str, list[int]] = {}
         self._unread: list[tuple[int, int]] = []
         """Ranges of sequences, each from just after its first number up to its second."""
@@ -66,8 +101,16 @@ class _Index:
         self._created = ""
         self._reading = asyncio.Lock()
 
-    async def find(self, task_id: str) -> jetstream.Stored | None:
-        """The first queued message with this id. If a search is cancelled, the next goes on from where it stopped."""
+    async def find(self, key: str) -> QueuedTask | None:
+        """The first queued message with this key."""
+        await self.catch_up()
+        for sequence in sorted(self.sequences(key)):
+            if found := await self.get(sequence):
+                return found
+        return None
+
+    async def catch_up(self) -> None:
+        """Read what has been queued since the last time. If it is cancelled, the next goes on from where it stopped."""
         info = await retry(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
         async with self._reading:
             if info["created"] != self._created:
@@ -77,11 +120,14 @@ class _Index:
                 self._last = last
             while self._unread:
                 await self._read_some()
-            sequences = sorted(self._sequences.get(task_id, ()))
-        for sequence in sequences:
-            if found := await retry(partial(jetstream.get_at, self._bus, self._stream, sequence)):
-                return found
-        return None
+
+    def sequences(self, key: str) -> set[int]:
+        """Those of the messages that have this key. Some may have left the queue."""
+        return set(self._sequences.get(key, ()))
+
+    async def get(self, sequence: int) -> QueuedTask | None:
+        stored = await retry(partial(jetstream.get_at, self._bus, self._stream, sequence))
+        return QueuedTask(self._bus, self._stream, stored) if stored else None
 
     async def _read_some(self) -> None:
         """Read the first message of each unread range, all in one round trip."""
@@ -90,8 +136,8 @@ class _Index:
         left = []
         for (_, last), message in zip(self._unread, messages, strict=True):
             if message and message.sequence <= last:
-                if (task_id := self._id_in(message.body)) is not None:
-                    self._sequences.setdefault(task_id, []).append(message.sequence)
+                for key in self._keys_of(QueuedTask(self._bus, self._stream, message)):
+                    self._sequences.setdefault(key, []).append(message.sequence)
                 if message.sequence < last:
                     left.append((message.sequence, last))
         left.sort(key=lambda unread: unread[1] - unread[0])
@@ -104,7 +150,7 @@ class _Index:
 class NatsQueues:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._indexes: dict[tuple[str, str], _Index] = {}
+        self._indexes: dict[tuple[str, str, _KeysOf], _Index] = {}
         """One for each stream and caller's subject, so that no caller's task is found under another's name."""
 
     async def send_wake(self, caller: str, wake: wakes.Wake) -> int:
@@ -134,9 +180,8 @@ class NatsQueues:
 
     async def find_task(self, caller: str, task_id: str) -> QueuedTask | None:
         streams = [each.tasks for each in (await retry(partial(partitions.in_use, self._bus))).partitions]
-        searches = (self._index(stream, subjects.submit(caller), named_id).find(task_id) for stream in streams)
-        found = zip(streams, await asyncio.gather(*searches), strict=True)
-        copies = [QueuedTask(self._bus, stream, stored) for stream, stored in found if stored]
+        searches = (self._index(stream, subjects.submit(caller), _task_id).find(task_id) for stream in streams)
+        copies = filter(None, await asyncio.gather(*searches))
         return min(copies, key=lambda copy: copy.stored_at, default=None)
 
     async def has_subtask(self, caller: str, task_id: str) -> bool:
@@ -148,15 +193,19 @@ class NatsQueues:
     async def _places(self, caller: str, task_id: str) -> list[Partition]:
         return (await retry(partial(partitions.in_use, self._bus))).places(subjects.journal(caller, task_id))
 
-    def _index(self, stream: str, subject: str, id_in: Callable[[bytes], str | None]) -> _Index:
-        if (key := (stream, subject)) not in self._indexes:
-            self._indexes[key] = _Index(self._bus, stream, subject, id_in)
+    def _index(self, stream: str, subject: str, keys_of: _KeysOf) -> _Index:
+        if (key := (stream, subject, keys_of)) not in self._indexes:
+            self._indexes[key] = _Index(self._bus, stream, subject, keys_of)
             asyncio.get_running_loop().call_later(_INDEX_SECONDS, self._indexes.pop, key)
         return self._indexes[key]
 
 
-def _subtask_id(body: bytes) -> str | None:
+def _task_id(message: QueuedTask) -> list[str]:
+    return [message.task_id]
+
+
+def _subtask_id(message: QueuedTask) -> list[str]:
     with contextlib.suppress(*wakes.UNREADABLE):
-        if (wake := msgspec.json.decode(body, type=wakes.Envelope)).kind == "subtask":
-            return wake.task_id
-    return None
+        if (wake := msgspec.json.decode(message.body, type=wakes.Envelope)).kind == "subtask":
+            return [wake.task_id]
+    return []

@@ -18,6 +18,7 @@ from taskyard_planner.api import (
     mesh_verbs,
     outline_verb,
     pause_verbs,
+    queued_verb,
     schedule_verbs,
     signal_verb,
     task_verbs,
@@ -29,6 +30,7 @@ from taskyard_planner.runtime.context import PlannerContext
 
 VERBS = task_verbs.verbs | signal_verb.verbs | mesh_verbs.verbs | template_verbs.verbs | workflow_verbs.verbs
 VERBS |= schedule_verbs.verbs | pause_verbs.verbs | erase_verb.verbs | outline_verb.verbs | catalog_verb.verbs
+VERBS |= queued_verb.verbs
 
 _PREFIX = "taskyard.control."
 _REPLY_SECONDS = 20

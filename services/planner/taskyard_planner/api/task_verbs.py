@@ -27,6 +27,7 @@ verbs = Verbs()
 
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 """Between looks for a task that may just have been submitted."""
+_QUEUE_SECONDS = 0.5
 _UNDO_WAIT_SECONDS = 12
 _FIRST_FILTERS = {"owner", "status", "since", "active_since", "cursor", "limit"}
 """The fields of `list` that an auditor of any release may be given."""
@@ -98,7 +99,7 @@ def _is_from_first_release(reply: msgspec.Raw) -> bool:
 @verbs.add("cancel")
 async def cancel(request: Request[AboutTask]) -> Result:
     journal = await _journal(request, request.body)
-    found, _ = await find_task(request.context, journal)
+    found = await _if_queued(request.context, journal) or (await find_task(request.context, journal))[0]
     if isinstance(found, Result) and found.finished:
         return found
     if isinstance(found, Result) or found.finish is None:
@@ -165,7 +166,7 @@ async def find_task(
             break
         await context.journals.nudge(journal)
         await asyncio.sleep(pause)
-    unstarted: Result | None = Result(task_id=task_id, status="running", waiting_for="planner")
+    unstarted: Result | None = _unstarted(task_id)
     if not (context.journals.is_held(journal) or await context.queues.find_task(caller, task_id)):
         unstarted = await context.callers.find_rejection(caller, task_id)
     events = await journal.read()  # It may have started, and even left the queue, meanwhile.
@@ -174,6 +175,21 @@ async def find_task(
     if unstarted is None:
         raise TaskyardError("not_found", f"{caller} has no task {task_id!r}. Finished tasks expire after a time.")
     return unstarted, []
+
+
+async def _if_queued(context: PlannerContext, journal: Journal) -> Result | None:
+    """The Result of a task that is soon found in the queue. `find_task` would first wait a second for it to start."""
+    if journal.entries or await journal.last_event():
+        return None
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_QUEUE_SECONDS):
+            if await context.queues.find_task(journal.caller, journal.task_id):
+                return _unstarted(journal.task_id)
+    return None
+
+
+def _unstarted(task_id: str) -> Result:
+    return Result(task_id=task_id, status="running", waiting_for="planner")
 
 
 async def _journal(request: Request[Any], task: AboutTask) -> Journal:

@@ -12,6 +12,7 @@ from taskyard.contract.result import UNFINISHED
 from taskyard_cli.client.finding.table import print_tasks, warn_if_behind
 from taskyard_cli.client.questions import can_ask
 from taskyard_cli.display.output import print_json, say
+from taskyard_cli.display.result import say_warnings
 from taskyard_cli.display.text import counted, one_line
 from taskyard_cli.exits import FAILURE, SUCCESS, USAGE, exit_code_of_status
 from taskyard_cli.interrupts import interrupt_on_stop
@@ -27,10 +28,12 @@ def act_on_many(action: bulk.Action, filters: bulk.Filters, options: argparse.Na
     selection = asyncio.run(_preview(action, filters, options))
     tasks = selection.tasks
     warn_if_behind(selection.is_behind)
+    say_warnings(selection.warnings)
+    may_miss_some = selection.is_behind or bool(selection.warnings)
     if tasks:
         print_tasks(tasks, with_caller=options.owner is not None, to_stderr=options.json)
         sys.stdout.flush()
-    else:
+    elif not may_miss_some:
         say(_NONE[action])
     if tasks and not options.yes:
         if not can_ask():
@@ -47,6 +50,9 @@ def act_on_many(action: bulk.Action, filters: bulk.Filters, options: argparse.Na
             print_json({"outcomes": bulk.in_order(outcomes, tasks)})
         if tasks:
             say(_summary(action, outcomes, len(tasks)))
+    if may_miss_some:
+        say(f"There may be {'more ' if tasks else ''}tasks to {action}. The warning above says why.")
+        return FAILURE
     return SUCCESS if all(_is_success(action, each, options) for each in outcomes) else FAILURE
 
 

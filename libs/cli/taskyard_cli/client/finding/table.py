@@ -27,7 +27,7 @@ def _row(task: TaskSummary, with_caller: bool) -> tuple[str, ...]:
     return (
         task.task_id,
         task.caller if with_caller else "",
-        task.status,
+        "queued" if task.queued else task.status,
         datetime.fromisoformat(task.started_at).astimezone().strftime("%Y-%m-%d %H:%M:%S"),
         one_line(task.title or task.text or "-", 50),
         one_line(" ".join(f"{name}={value}" for name, value in task.labels.items()), 50),

@@ -17,8 +17,9 @@ _MOST_NAMED = 10
 _EPILOG = """
 It says what was undone, and which effects stand. It exits 2 if a task had already ended in another way.
 
-With filters, it shows the matching tasks that have not ended, and asks. With no terminal and no --yes, it only shows
-them, and exits 1. Over 10,000 are refused without --limit. --json then prints {outcomes}.
+With filters, it shows the matching tasks that have not ended, queued ones too, and asks. With no terminal and no --yes,
+it only shows them, and exits 1. It exits 2 if it may have missed some. Over 10,000 are refused without --limit. --json
+then prints {outcomes}.
 """
 
 

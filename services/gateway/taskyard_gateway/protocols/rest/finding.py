@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import partial, reduce
+from functools import reduce
 from typing import Annotated, Literal
 
 import msgspec
@@ -91,12 +91,11 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
     async def preview(request: Request, action: bulk.Action, filters: bulk.Filters, limit: int | None) -> Response:
         async with gateway.client(request.state.caller) as client:
-            chooser = bulk.Chooser(partial(client.connection.request_as, TaskPage, "list"), client.caller, MOST_CHOSEN)
-            return json_response(await chooser.choose(action, filters, limit))
+            return json_response(await bulk.Chooser(client.connection, MOST_CHOSEN).choose(action, filters, limit))
 
     @app.get("/bulk/cancel", **documented(_PREVIEW))
     async def preview_cancel(request: Request, filters: _Filters, limit: _Oldest = None) -> Response:
-        """The tasks that match and have not ended. It changes nothing."""
+        """The tasks that match and have not ended, queued ones too. It changes nothing."""
         return await preview(request, "cancel", filters, limit)
 
     @app.get("/bulk/retry", **documented(_PREVIEW))

@@ -68,6 +68,7 @@ class ChosenTask(Struct):
     task_id: Id
     caller: str = ""
     parent: str | None = None
+    queued: bool = False
 
 
 class Chosen(Struct, forbid_unknown_fields=True):
@@ -75,6 +76,7 @@ class Chosen(Struct, forbid_unknown_fields=True):
 
     tasks: Annotated[list[ChosenTask], Meta(max_length=MOST_CHOSEN)]
     is_behind: bool = False
+    warnings: list[str] = []
 
 
 class ChosenToRetry(Chosen):

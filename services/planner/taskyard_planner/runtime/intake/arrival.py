@@ -22,6 +22,7 @@ from taskyard.journal.state import State
 from taskyard.telemetry import propagation, tracing
 from taskyard.telemetry.masking import conceal, scrub
 from taskyard_planner.adapters.ports import Delivery
+from taskyard_planner.adapters.queues import default_id
 from taskyard_planner.adapters.wakes import NewSubTask
 from taskyard_planner.engine.planning.preflight import ToolIndex, may_hold_secret
 
@@ -65,7 +66,7 @@ class Arrival:
         if self.subtask:
             return self.subtask.task_id
         named = task.task_id if task else named_id(self.body)
-        return named or (self.delivery.header(subjects.ASK_ID) or "")[:32] or self._hash("id")[:32]
+        return named or default_id(self.delivery)
 
     def correlation_id(self, task_id: str) -> str:
         if self.subtask:

@@ -25,11 +25,11 @@ export async function amongSelected(action, rows, filters, me) {
 /** The same for every task that passes the filters. Only one's own can be retried. */
 export async function amongMatching(action, filters, me) {
   const owner = action === "retry" && filters.owner === "*" ? me.caller : filters.owner;
-  const { tasks, is_behind: isBehind } = await request(`bulk/${action}`, { query: { ...filters, owner } });
+  const { tasks, is_behind: isBehind, warnings } = await request(`bulk/${action}`, { query: { ...filters, owner } });
   const which = { cancel: "have not ended", retry: "are your own, and have not been retried" }[action];
   const kind = action === "retry" && !filters.status ? "failed " : "";
-  const note = `These are the ${kind}tasks that match and ${which}.`;
-  return { tasks: tasks.reverse(), left: [], note: isBehind ? `${note} The latest may be missing.` : note };
+  const notes = [`These are the ${kind}tasks that match and ${which}.`, isBehind && "The latest may be missing."];
+  return { tasks: tasks.reverse(), left: [], note: [...notes, ...warnings].filter(Boolean).join(" ") };
 }
 
 async function whyNoRetry(rows, filters, me) {
@@ -63,7 +63,7 @@ export async function confirmAndRun(action, { tasks, left, note }, me) {
   const rows = tasks.map((task) => h("li", name(task, me, h("b", task.title)), status(task.status)));
   let report = null;
   async function work() {
-    const body = { tasks: tasks.map(({ task_id, caller, parent }) => ({ task_id, caller, parent })) };
+    const body = { tasks: tasks.map(({ task_id, caller, parent, queued }) => ({ task_id, caller, parent, queued })) };
     try {
       report = outcomes(action, tasks, (await request(`bulk/${action}`, { body, timeout: REPLY_MS })).outcomes, me);
     } catch (error) {
