@@ -1788,9 +1788,9 @@ components:
 
         An id is a `conflict` while its task, a retry of it or its parent has not ended. If it was used several times, all
 
-        of those tasks are erased. Labels also find rejected tasks, whose errors may quote them, but not a task that no
+        of those tasks are erased. Labels also find rejected tasks, whose errors may quote them. A task that is still
 
-        planner has begun.'
+        queued has not ended.'
       type: object
       properties:
         task_id:
@@ -1828,7 +1828,7 @@ components:
             maximum: 100000000000.0
           - type: 'null'
           default: null
-          description: A dry run's `before`, so that no task which began since is erased unseen.
+          description: A dry run's `before`, so that no task which was sent since is erased unseen.
       required: []
       additionalProperties: false
     Erased:
@@ -1848,15 +1848,15 @@ components:
       description: 'What was erased, or in a dry run, would be.
 
 
-        `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if
+        `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if tasks
 
-        unfinished tasks were left, and `pending` while the mesh waits for what `reason` says. Ask again to see if that is
+        were left that are `unfinished`, or `late` for having been rejected after `before`. It is `pending` while the mesh
 
-        over. `tasks` names up to 500 tasks that were erased. `left` names up to 500 that stay and may hold the same
+        waits for what `reason` says. Ask again to see if that is over. `tasks` names up to 500 tasks that were erased.
 
-        content, with up to 200 earlier and 200 later ones of a thread. Pass a dry run''s `before` to the real request, and
+        `left` names up to 500 that stay and may hold the same content, with up to 200 earlier and 200 later ones of a
 
-        it erases no task that has begun since.'
+        thread. Pass a dry run''s `before` to the real request, and it erases no task that was sent since.'
       type: object
       properties:
         status:
@@ -1891,7 +1891,7 @@ components:
         before:
           type: number
           default: 0.0
-          description: It covers the tasks that began before this time, in seconds since 1970.
+          description: It covers the tasks that were sent before this time, in seconds since 1970.
       required: []
     Error:
       title: Error
@@ -3004,6 +3004,7 @@ components:
         why:
           enum:
           - asked
+          - late
           - other_caller
           - parent
           - retried

@@ -296,7 +296,7 @@ class Client:
         """Erase the content of a finished task, or of all that have these labels, with their sub-tasks and retries.
 
         Look at the reply's `status`, and at the tasks that it has `left`. Pass a dry run's `before` to erase no task
-        that has begun since.
+        that was sent since.
         """
         about = {"task_id": task_id, "labels": labels and dict(labels), "owner": owner, "before": before}
         return await self._connection.request_as(Erasure, "erase", dry_run=dry_run, **about)

@@ -11,15 +11,15 @@ from taskyard.contract.task import Id, Labels
 SCOPE = "erase:own"
 """Lets a caller who is no operator erase its own tasks."""
 
-Why = Literal["asked", "subtask", "retry", "parent", "retried", "thread", "unfinished", "other_caller"]
+Why = Literal["asked", "subtask", "retry", "parent", "retried", "thread", "unfinished", "late", "other_caller"]
 
 
 class EraseRequest(Message, kw_only=True):
     """It has `task_id` or `labels`.
 
     An id is a `conflict` while its task, a retry of it or its parent has not ended. If it was used several times, all
-    of those tasks are erased. Labels also find rejected tasks, whose errors may quote them, but not a task that no
-    planner has begun.
+    of those tasks are erased. Labels also find rejected tasks, whose errors may quote them. A task that is still
+    queued has not ended.
     """
 
     task_id: Id | None = None
@@ -29,7 +29,7 @@ class EraseRequest(Message, kw_only=True):
     dry_run: bool = False
     """Only say what would be erased. It looks for 10 s at most."""
     before: Annotated[float, Meta(ge=0, le=1e11)] | None = None
-    """A dry run's `before`, so that no task which began since is erased unseen."""
+    """A dry run's `before`, so that no task which was sent since is erased unseen."""
 
 
 class NamedTask(Struct, frozen=True):
@@ -41,11 +41,11 @@ class NamedTask(Struct, frozen=True):
 class Erasure(Struct, kw_only=True):
     """What was erased, or in a dry run, would be.
 
-    `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if
-    unfinished tasks were left, and `pending` while the mesh waits for what `reason` says. Ask again to see if that is
-    over. `tasks` names up to 500 tasks that were erased. `left` names up to 500 that stay and may hold the same
-    content, with up to 200 earlier and 200 later ones of a thread. Pass a dry run's `before` to the real request, and
-    it erases no task that has begun since.
+    `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if tasks
+    were left that are `unfinished`, or `late` for having been rejected after `before`. It is `pending` while the mesh
+    waits for what `reason` says. Ask again to see if that is over. `tasks` names up to 500 tasks that were erased.
+    `left` names up to 500 that stay and may hold the same content, with up to 200 earlier and 200 later ones of a
+    thread. Pass a dry run's `before` to the real request, and it erases no task that was sent since.
     """
 
     status: Literal["erased", "partial", "pending", "planned"] = "pending"
@@ -58,7 +58,7 @@ class Erasure(Struct, kw_only=True):
     reason: str | None = None
     """What a `pending` erasure waits for, or that a dry run has not seen every task."""
     before: float = 0.0
-    """It covers the tasks that began before this time, in seconds since 1970."""
+    """It covers the tasks that were sent before this time, in seconds since 1970."""
 
 
 # planner and agents

@@ -1,5 +1,6 @@
 """Tells a planner which runs an erasure covers, and where else their content is, also once their journals are gone."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,7 @@ class _Data(Struct):
     subtask: str | None = None
     driver: str = ""
     status: str = ""
+    queued_at: float = math.inf
     refs: dict[str, msgspec.Raw] = {}
 
 
@@ -60,8 +62,16 @@ def find(engine: Engine, request: FindRequest) -> FindReply:
             matching = matching.where(sa.exists().where(also.c.name == other, also.c.position == links.c.position))
         if request.owner is not None:
             matching = matching.where(links.c.caller == as_column(request.owner))
-        rows = connection.execute(matching.where(links.c.time < before).order_by(links.c.position).limit(_RUNS)).all()
-    return FindReply(runs=list(map(run_in, rows)), cursor=rows[-1].position if len(rows) == _RUNS else None)
+        if request.task_id is not None:
+            matching = matching.where(links.c.time < before)
+        rows = connection.execute(matching.order_by(links.c.position).limit(_RUNS)).all()
+        runs = [run_in(row) for row in rows if row.time < before or _queued_at(connection, row) < request.before]
+    return FindReply(runs=runs, cursor=rows[-1].position if len(rows) == _RUNS else None)
+
+
+def _queued_at(connection: Connection, link: _Row) -> float:
+    start = connection.scalar(sa.select(events.c.body).where(events.c.position == link.position))
+    return _read(start or "").data.queued_at
 
 
 def count_events(engine: Engine, run: Run) -> int:

@@ -80,14 +80,14 @@ class NatsCallers:
         rejection, _ = await retry(partial(self._rejections.get, f"{caller}.{subjects.encode_id(task_id)}"))
         return rejection.result if rejection else None
 
-    async def rejections(self, caller: str | None, before: float) -> AsyncIterator[tuple[str, Result]]:
+    async def rejections(self, caller: str | None) -> AsyncIterator[tuple[str, Result, float]]:
         stream, prefix = streams.bucket_stream(streams.REJECTIONS), streams.bucket_subject(streams.REJECTIONS, "")
         sequence = 0
         while stored := await jetstream.get_next(self._bus, stream, f"{prefix}{caller or '*'}.*", sequence):
             sequence = stored.sequence
-            if stored.body and stored.nanoseconds < before * 1e9:
+            if stored.body:
                 rejection = msgspec.json.decode(stored.body, type=_Rejection)
-                yield stored.subject.removeprefix(prefix).partition(".")[0], rejection.result
+                yield stored.subject.removeprefix(prefix).partition(".")[0], rejection.result, stored.nanoseconds / 1e9
 
     async def _store(self, owner: str, body: bytes, about: State | None) -> BlobRef:
         if about is None:

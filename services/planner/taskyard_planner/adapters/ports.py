@@ -3,7 +3,7 @@
 A call waits out an outage of NATS or of the service that it asks, unless its docstring says otherwise.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -90,6 +90,11 @@ class Queues(Protocol):
 
     async def find_task(self, caller: str, task_id: str) -> Delivery | None:
         """A task's message, ahead of its turn."""
+
+    def find_labelled(
+        self, caller: str | None, labels: Mapping[str, str], retried: Iterable[tuple[str, str]]
+    ) -> AsyncIterator[tuple[str, str]]:
+        """The caller and id of each task in the queue that has these labels, or retries one of these tasks."""
 
     async def has_subtask(self, caller: str, task_id: str) -> bool:
         """Whether the wake that starts this sub-task is queued."""
@@ -180,5 +185,5 @@ class Callers(Protocol):
 
     async def find_rejection(self, caller: str, task_id: str) -> Result | None: ...
 
-    def rejections(self, caller: str | None, before: float) -> AsyncIterator[tuple[str, Result]]:
-        """Each rejection that was kept before that time, with its caller. With no caller, everyone's."""
+    def rejections(self, caller: str | None) -> AsyncIterator[tuple[str, Result, float]]:
+        """Each rejection, with its caller and when it was kept. With no caller, everyone's."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import partial
 
 import msgspec
@@ -15,8 +15,9 @@ from taskyard.bus.partitions import Partition
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.labels import composed
 from taskyard.contract.messages import encode
-from taskyard.contract.parsing import named_id
+from taskyard.contract.parsing import named_id, named_labels, named_retry
 from taskyard.journal.facts import Park
 from taskyard_planner.adapters import orphans, wakes
 from taskyard_planner.adapters.clock import monotonic, now
@@ -184,6 +185,19 @@ class NatsQueues:
         copies = filter(None, await asyncio.gather(*searches))
         return min(copies, key=lambda copy: copy.stored_at, default=None)
 
+    async def find_labelled(
+        self, caller: str | None, labels: Mapping[str, str], retried: Iterable[tuple[str, str]]
+    ) -> AsyncIterator[tuple[str, str]]:
+        label_keys, retry_keys = _label_keys(labels), list(itertools.starmap(_retry_key, retried))
+        for partition in (await retry(partial(partitions.in_use, self._bus))).partitions:
+            await (index := self._index(partition.tasks, subjects.submit(caller or "*"), _labels_and_retry)).catch_up()
+            sequences = sorted(
+                set.intersection(*map(index.sequences, label_keys)).union(*map(index.sequences, retry_keys))
+            )
+            for start in range(0, len(sequences), _AT_ONCE):
+                for message in filter(None, await asyncio.gather(*map(index.get, sequences[start : start + _AT_ONCE]))):
+                    yield message.caller, message.task_id
+
     async def has_subtask(self, caller: str, task_id: str) -> bool:
         for partition in await self._places(caller, task_id):
             if await self._index(partition.wakes, subjects.wake(caller), _subtask_id).find(task_id):
@@ -202,6 +216,20 @@ class NatsQueues:
 
 def _task_id(message: QueuedTask) -> list[str]:
     return [message.task_id]
+
+
+def _labels_and_retry(message: QueuedTask) -> list[str]:
+    retry_of = named_retry(message.body)
+    return _label_keys(named_labels(message.body)) + ([_retry_key(message.caller, retry_of)] if retry_of else [])
+
+
+def _label_keys(labels: Mapping[str, str]) -> list[str]:
+    """They are hashes, since an index outlives the erasure that it was made for."""
+    return [f"label {hash(label)}" for label in composed(labels)]
+
+
+def _retry_key(caller: str, task_id: str) -> str:
+    return f"retry {caller} {task_id}"
 
 
 def _subtask_id(message: QueuedTask) -> list[str]:

@@ -30,7 +30,7 @@ async def erase(request: Request[EraseRequest]) -> Erasure:
         rule = f"Only an operator may erase, or for its own tasks a caller with the scope {erasure.SCOPE}"
         raise TaskyardError("denied", f"{rule}, and the policy makes {request.caller} neither.")
     owner = await request.owner(asked.owner, everyone=asked.task_id is None)
-    # A dry run's time is passed back, and must not cover a task that begins just after it.
+    # A dry run's time is passed back, and must not cover a task that is sent just after it.
     latest = now() + (0 if asked.dry_run and asked.labels else _SKEW_SECONDS)
     order = Order(
         id=uuid.uuid4().hex,

@@ -19,11 +19,12 @@ _WHY = {
     "retried": "the task that it retried",
     "thread": "another task of its thread",
     "unfinished": "it has not ended, or a retry or a parent of it has not",
+    "late": "it was rejected after the search began. Run this again",
     "other_caller": "another caller's. Give --owner '*'",
 }
 _HELP = """\
 With no terminal, it needs --yes. It exits with 0 only when all is erased. An id is refused while its task, a retry of
-it or its parent has not ended, and labels do not find a task that no planner has begun.
+it or its parent has not ended. Labels name such tasks, queued ones too: cancel those or wait, and run it again.
 
 `taskyard audit export --type audit.erasure` shows who erased what."""
 
@@ -44,10 +45,10 @@ def main(argv: list[str]) -> int:
         before = None
         if options.dry_run or not options.yes:
             planned = client.erase(**which, dry_run=True)
-            if options.dry_run or not planned.count:
+            if options.dry_run or not (planned.count or planned.reason):
                 print_json_or_text(options.json, planned, _described(planned))
-                is_unfinished = any(task.why == "unfinished" for task in planned.left)
-                return FAILURE if is_unfinished and not options.dry_run else SUCCESS
+                is_partial = any(task.why in ("unfinished", "late") for task in planned.left)
+                return FAILURE if is_partial and not options.dry_run else SUCCESS
             if not _ask(planned):
                 say("Nothing was erased.")
                 return FAILURE
@@ -69,7 +70,7 @@ def _described(erasure: Erasure) -> str:
     if erasure.status == "pending":
         lines = [f"Not erased yet. {erasure.reason}", "The request is stored, and the mesh goes on with it."]
         lines.append("Run this again to see whether it is complete.")
-    elif not erasure.count:
+    elif not (erasure.count or erasure.reason):
         lines = ["There is no finished task to erase."]
     else:
         lines = [f"It would erase {tasks}:" if erasure.status == "planned" else f"Erased {tasks}:"]

@@ -47,7 +47,7 @@ class EraseOne(Struct, forbid_unknown_fields=True):
 
 
 class EraseByLabels(Struct, forbid_unknown_fields=True):
-    """Pass a dry run's `before`, to erase no task that has begun since."""
+    """Pass a dry run's `before`, to erase no task that was sent since."""
 
     labels: Labels
     dry_run: bool = False

@@ -2,15 +2,15 @@
 
 The auditor says what an order covers, since the journal may have expired. So the audit is erased last.
 
-An order that is pending at a backup goes on after the restore. One by label also reads the last day's rejections. One
-from a tool reads the whole audit, and erases a task that is still running, such as the tool's own, once it has ended.
+An order that is pending at a backup goes on after the restore. One by label also reads the last day's rejections and
+the task queues. One from a tool reads the whole audit, and erases a task that is still running, such as the tool's own,
+once it has ended.
 """
 
 import asyncio
 import contextlib
 import itertools
 import logging
-import unicodedata
 import uuid
 from datetime import UTC, datetime
 
@@ -21,6 +21,7 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.erasure import AuditErased, AuditErasure, Erasure, FindRequest, NamedTask, Run, Why
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.labels import composed
 from taskyard.contract.result import Erased
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.erasure import removal
@@ -36,7 +37,10 @@ _PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.5)
 """Between tries while someone waits. A task that has just ended takes a moment to be closed and sealed."""
 _LONGEST_PAUSE_SECONDS = 300
 _RUNS_AT_ONCE = 25
+_UNDER_WAY = "It is under way."
 _MOST_NAMED = 500
+_MISSED = ("unfinished", "late")
+"""A task that is left for one of these reasons makes an erasure `partial`."""
 
 
 class Job:
@@ -49,14 +53,19 @@ class Job:
         self._store = ErasureStore(self._bus)
         self._covered: dict[Run, Why] = {}
         self._left: dict[Run, Why] = {}
-        self._waits_for = "It is under way."
+        self._queued: dict[Run, Why] = {}
+        self._has_walked = False
+        self._waits_for = _UNDER_WAY
 
     def report(self, *, is_done: bool) -> Erasure:
         left = {run: why for run, why in self._left.items() if run not in self._covered}
+        begun = {(run.caller, run.task_id) for run in left}
+        left |= {run: why for run, why in self._queued.items() if (run.caller, run.task_id) not in begun}
         # Those that decide the status come first, so that the limit on names never hides them.
-        left = dict(sorted(left.items(), key=lambda each: each[1] != "unfinished"))
+        left = dict(sorted(left.items(), key=lambda each: each[1] not in _MISSED))
+        is_partial = any(why in _MISSED for why in left.values())
         return Erasure(
-            status="pending" if not is_done else "partial" if "unfinished" in left.values() else "erased",
+            status="pending" if not is_done else "partial" if is_partial else "erased",
             count=len(self._covered),
             tasks=_named(self._covered),
             left=_named(left),
@@ -70,8 +79,11 @@ class Job:
         try:
             async with asyncio.timeout(seconds):
                 await self._walk(erase=False)
+                if self.order.labels:
+                    await self._name_queued()
+                    await self._walk(erase=False)
         except TimeoutError:
-            if not self._covered:
+            if not (self._covered or self._has_walked):
                 raise UnavailableError(f"No auditor answered in {seconds:g} s.") from None
             more = f"These were found in {seconds:g} s, and there may be more."
         return msgspec.structs.replace(self.report(is_done=True), status="planned", reason=more)
@@ -108,6 +120,9 @@ class Job:
 
     async def _try(self, *, is_first: bool) -> bool:
         try:
+            if is_first and self.order.labels:
+                await self._walk(erase=True)
+                await self._name_queued()
             # A retry may have copied a task just before it was erased, so look again until nothing is new.
             while await self._walk(erase=True):
                 pass
@@ -125,12 +140,11 @@ class Job:
 
     async def _walk(self, *, erase: bool) -> bool:
         """Go through all that the order covers, and say whether any of it still had content."""
-        order, known, had_content = self.order, set[Run](), False
+        order, had_content = self.order, False
+        known = set() if erase else set(self._covered)
         batch: list[Member] = []
-        # Labels are looked for under every caller, so that an operator hears of those that `owner` leaves out.
-        owner = None if order.labels and order.sees_all else order.owner
         request = FindRequest(
-            owner=owner, task_id=order.task_id, labels=order.labels, holders=order.holders, before=order.before
+            owner=self._searched, task_id=order.task_id, labels=order.labels, holders=order.holders, before=order.before
         )
         async for run in find_runs(self._bus, request):
             if order.owner not in (None, run.caller):
@@ -148,8 +162,24 @@ class Job:
         if order.task_id is not None and order.owner is not None:
             await self._cover_rejection(order.owner, order.task_id, erase=erase)
         if order.labels:
-            await self._cover_labelled_rejections(owner, erase=erase)
+            await self._cover_labelled_rejections(erase=erase)
+        self._has_walked = True
         return had_content
+
+    async def _name_queued(self) -> None:
+        """Name the tasks and the copies that are still queued, of which the auditor knows nothing.
+
+        A walk must come before, since a retry has the labels of its task. Another must follow, for the tasks that have
+        left the queue meanwhile.
+        """
+        order, covered = self.order, [(run.caller, run.task_id) for run in self._covered]
+        self._queued, self._waits_for, unfinished = {}, "The task queue is being searched.", 0
+        async for caller, task_id in self._stores.queues.find_labelled(self._searched, order.labels, covered):
+            is_own = order.owner in (None, caller)
+            self._queued[Run(caller=caller, task_id=task_id, run="")] = "unfinished" if is_own else "other_caller"
+            if (unfinished := unfinished + is_own) == _MOST_NAMED:
+                break
+        self._waits_for = _UNDER_WAY
 
     async def _family_of(self, run: Run, known: set[Run], *, erase: bool) -> Family | None:
         order = self.order
@@ -175,16 +205,19 @@ class Job:
             await self._erase_in_audit(AuditErasure(by=self.order.by, runs=[each.run for each in some]))
             await self.defer(self._stores.node.settings.lease_seconds)
 
-    async def _cover_labelled_rejections(self, owner: str | None, *, erase: bool) -> None:
+    async def _cover_labelled_rejections(self, *, erase: bool) -> None:
         """A rejected task has no events, so the auditor cannot name it."""
-        order, wanted = self.order, _composed(self.order.labels)
-        async for caller, rejection in self._stores.callers.rejections(owner, order.before):
-            if not wanted <= _composed(rejection.labels):
+        order, wanted = self.order, composed(self.order.labels)
+        async for caller, rejection, kept_at in self._stores.callers.rejections(self._searched):
+            if not wanted <= composed(rejection.labels):
                 continue
-            if order.owner in (None, caller):
+            run = Run(caller=caller, task_id=rejection.task_id, run="")
+            if order.owner not in (None, caller):
+                self._left[run] = "other_caller"
+            elif kept_at < order.before:
                 await self._cover_rejection(caller, rejection.task_id, erase=erase)
-            else:
-                self._left[Run(caller=caller, task_id=rejection.task_id, run="")] = "other_caller"
+            else:  # It may have been queued before, and nothing says when.
+                self._left[run] = "late"
 
     async def _cover_rejection(self, caller: str, task_id: str, *, erase: bool) -> None:
         if (rejection := await self._stores.callers.find_rejection(caller, task_id)) is None:
@@ -202,6 +235,11 @@ class Job:
         count = (await ask_auditor(self._bus, subjects.AUDIT_ERASE, request, AuditErased)).count
         if metrics := self._stores.node.metrics:
             metrics.tasks_erased.inc(count)
+
+    @property
+    def _searched(self) -> str | None:
+        """Labels are looked for under every caller, so that an operator hears of those that `owner` leaves out."""
+        return None if self.order.labels and self.order.sees_all else self.order.owner
 
     @property
     def _erased(self) -> Erased:
@@ -223,11 +261,6 @@ async def finish_pending(stores: Stores) -> None:
             async for order, revision in ErasureStore(stores.node.bus).all():
                 if order.due <= now():
                     await Job(stores, order).resume(revision)
-
-
-def _composed(labels: dict[str, str]) -> set[tuple[str, ...]]:
-    """An accent is the same however it is encoded, as in the audit."""
-    return {tuple(unicodedata.normalize("NFC", part) for part in label) for label in labels.items()}
 
 
 def _named(runs: dict[Run, Why]) -> list[NamedTask]:
