@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 
 import pytest
@@ -9,10 +10,13 @@ import pytest
 from taskyard import TaskyardError
 from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.partitions import Layout, Partition
-from taskyard.config.settings import Settings
+from taskyard.client import connection
+from taskyard.config.settings import Settings, load_settings
 from taskyard.contract import subjects
 from taskyard.journal.store import Journal, StaleJournalError
 from taskyard_cli.admin import partitioning
+from taskyard_cli.commands.mesh import checks
+from taskyard_cli.local.process_group import taskyard_command
 from taskyard_cli.local.server.nats_server import READY_LINE
 from tests.mesh import ROOT, Mesh, eventually, plain_server_command
 from tests.probing import PROBE, QUICK, all_events, kinds, open_gate, plan, step, steps_that, until_parked, until_step
@@ -148,8 +152,26 @@ async def test_a_growth_that_was_cut_short_holds_planners_back_until_it_is_compl
         await partitions.in_use(bus)
     with pytest.raises(TaskyardError, match="Run `taskyard partitions 4` first"):
         await partitioning.grow(bus, Settings(), 8)
+    monkeypatch.setenv("NATS_URL", bare_mesh.url)
+    monkeypatch.setattr(connection, "RETRY_SECONDS", 0)  # No planner will answer.
+    *_, growth = await checks.check_mesh(load_settings(bare_mesh.env), None)
+    assert (growth.level, "run `taskyard partitions 4` again" in growth.message) == ("problem", True)
 
     assert await partitioning.grow(bus, Settings(), 4) == await partitions.read(bus) == Layout((1, 4))
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+async def test_the_list_of_partitions_may_be_read_in_part(bare_mesh, bus, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    env = bare_mesh.env | {"PYTHONUNBUFFERED": unbuffered}
+
+    shown = await asyncio.create_subprocess_exec(
+        *taskyard_command("partitions"), stdout=writer, env=env, cwd=bare_mesh.folder
+    )
+
+    os.close(writer)
+    assert await shown.wait() == 0
 
 
 async def test_it_refuses_to_shrink_and_to_grow_under_a_planner_even_a_frozen_one(bare_mesh, bus):

@@ -409,6 +409,27 @@ async def test_questions_side_by_side_have_a_signal_each_and_take_one_answer(sho
         assert (await mesh.client.wait(task_id)).results["w"].output == [1, 2]
 
 
+async def test_a_cancel_tells_the_calls_that_completed_from_those_that_were_under_way(shop):
+    began = asyncio.Event()
+
+    async def hang() -> None:
+        began.set()
+        await asyncio.Event().wait()
+
+    async def function(flow: Flow) -> None:
+        await write(flow, "a")
+        await flow.step("hang", hang)
+
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await began.wait()
+
+        assert (await mesh.client.cancel(task_id)).warnings == [
+            "Step w did not complete, but these of its calls did, and stand: w.write.",
+            "Step w did not complete, and these of its calls may have taken effect: w.hang.",
+        ]
+
+
 async def fail_and_retry(shop, function, **options):
     shop.broken.add("c")
     async with testing.mesh(shop.agent, agent_of(function)) as mesh:
@@ -433,9 +454,7 @@ async def test_a_retry_reuses_the_calls_that_finished_and_the_failures_that_were
     failed, retried = await fail_and_retry(shop, function)
 
     assert failed.error.message == "w.write:4 failed: c is broken."
-    assert failed.warnings == [
-        "Step w did not complete, and these of its calls may have taken effect: w.write, w.write:3."
-    ]
+    assert failed.warnings == ["Step w did not complete, but these of its calls did, and stand: w.write, w.write:3."]
     assert (retried.status, shop.effects[1:]) == ("completed", ["instead", "c"])
 
 

@@ -1,5 +1,6 @@
 """Finds the command that was asked for, and imports that one alone."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -44,18 +45,21 @@ COMMANDS = {
     "eval": "Score routing, inputs and completion on a file of labelled tasks.",
     "bench": "Measure throughput, latency and memory.",
 }
+_LISTINGS = ("list", "list-tools", "status", "tail", "dead-letters", "partitions")
+"""By the time that one of these prints, it has nothing left to do but print, so its reader may leave."""
 
 
 def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    code = SUCCESS if argv and argv[0] in _LISTINGS else FAILURE  # Unless the command comes to its end.
     try:
-        code = _dispatch(sys.argv[1:] if argv is None else argv)
+        code = _dispatch(argv)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
         # The reader, `head` for example, has had enough. Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILURE
     return code
 
 
@@ -89,7 +93,8 @@ def _call(name: str, argv: list[str]) -> int:
         if "--json" in argv:
             from taskyard_cli.display.output import print_json
 
-            print_json({"error": error.error})
+            with contextlib.suppress(BrokenPipeError):  # The failure must still give its exit code.
+                print_json({"error": error.error})
         print(f"taskyard: {plain(error.message)}", file=sys.stderr)
         return exit_code_of_error(error.code)
 

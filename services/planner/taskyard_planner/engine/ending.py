@@ -116,16 +116,22 @@ def _cut_short(state: State) -> Iterator[str]:
     """Warnings about the steps that end half done: after they have started sub-tasks, or made calls."""
     for step in state.work:
         ended = (each for each in with_items([step]) if isinstance(each, WorkflowStep) and not each.succeeded)
-        if calls := [each.id for each in with_calls(ended) if not rules_for(each).changed_nothing(state)]:
-            more = f", and {len(calls) - _MOST_NAMES:,} more" if len(calls) > _MOST_NAMES else ""
-            names = ", ".join(calls[:_MOST_NAMES]) + more
-            yield f"Step {step.id} did not complete, and these of its calls may have taken effect: {names}."
+        calls = [each for each in with_calls(ended) if not rules_for(each).changed_nothing(state)]
+        if done := [each.id for each in calls if each.succeeded]:
+            yield f"Step {step.id} did not complete, but these of its calls did, and stand: {_some(done)}."
+        if unsure := [each.id for each in calls if not each.succeeded]:
+            yield f"Step {step.id} did not complete, and these of its calls may have taken effect: {_some(unsure)}."
         stopped = (each for each in with_calls([step]) if each.outcome is None and each.subtasks)
         if subtasks := [
             name for each in stopped if not rules_for(each).changed_nothing(state) for name in each.subtasks
         ]:
             advice = f"Check the sub-tasks: {', '.join(subtasks)}."
             yield f"Step {step.id} was stopped, and what it had started may have taken effect. {advice}"
+
+
+def _some(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _finish(state: State, now: float, status: Status, shown: Answer, error: Error | None = None) -> facts.Finish:

@@ -1,5 +1,6 @@
 """The checks of `taskyard doctor`. Nothing here downloads or changes anything."""
 
+import contextlib
 import difflib
 import itertools
 import os
@@ -12,6 +13,7 @@ import msgspec
 
 from taskyard import TaskyardError, ToolInfo
 from taskyard.agent.workflows.differences import in_version
+from taskyard.bus import partitions
 from taskyard.client.admin import AdminClient
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
@@ -20,6 +22,7 @@ from taskyard.contract.spelling import normalize_name
 from taskyard.security import keys
 from taskyard_cli import plugins
 from taskyard_cli.admin import features
+from taskyard_cli.admin.backups import access
 from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.client.mesh_status import MeshStatus, ServiceStatus, mesh_status
@@ -74,7 +77,21 @@ def check_machine(settings: Settings) -> Iterator[Check]:
 
 
 async def check_mesh(settings: Settings, caller: str | None) -> list[Check]:
-    return [*await _check_accounts(settings), *await _check_services(settings, caller)]
+    checks = [*await _check_accounts(settings), *await _check_services(settings, caller)]
+    if any((check.name, check.level) == ("mesh", "problem") for check in checks):
+        checks += await _check_growth(settings)
+    return checks
+
+
+async def _check_growth(settings: Settings) -> list[Check]:
+    """No planner answers while a growth is under way or was cut short, so this reads NATS as one, if it may."""
+    with contextlib.suppress(TaskyardError):
+        async with access.as_planner(settings) as bus:
+            if size := (await partitions.read(bus)).growing_to:
+                problem = f"Growing to {size} partitions is under way or was cut short, and planners wait for it."
+                advice = f"If it was cut short, stop the planners and run `taskyard partitions {size}` again."
+                return [Check("partitions", "problem", f"{problem} {advice}")]
+    return []
 
 
 async def _check_accounts(settings: Settings) -> list[Check]:
