@@ -130,3 +130,21 @@ async def test_an_erasure_by_label_names_the_tasks_that_have_not_begun(mesh, bus
         assert [(task.task_id, task.why) for task in late.left] == [("invalid", "late"), ("theirs", "other_caller")]
         assert (await command(mesh, *erase)).returncode == 0
         assert (await cy.get("invalid")).erased
+
+
+async def test_a_long_queue_is_read_in_pages_and_cancelled_before_what_runs(tmp_path):
+    with Mesh(tmp_path, {"TASKYARD_EMBEDDINGS": "off", "TASKYARD_MAX_HELD_TASKS": "1"}) as mesh:
+        mesh.serve("planner", "router", "scoper", "auditor", PROBE)
+        async with mesh.client() as client:
+            await until_step(mesh, await client.submit(plan(step("r", "read", gate="never")), task_id="runs"), "r")
+            names = [f"task-{number}" for number in range(40)]
+            for name in names:
+                await asyncio.gather(*(client.submit(write(), task_id=name) for _ in range(30)))
+
+            shown = (await client.preview("cancel")).tasks
+            oldest = (await client.preview("cancel", limit=30)).tasks
+            outcomes = await client.cancel_all(shown)
+
+        assert (ids(shown), ids(oldest)) == (["runs", *names], ["runs", *names[:29]])
+        assert {outcome.status for outcome in outcomes} == {"cancelled"}
+        assert [line["task"] for line in ledger(mesh, what="began")] == ["runs"]

@@ -1,6 +1,6 @@
 """The verb `queued`, which finds the tasks that `list` cannot: those that are stored, and that no planner has begun."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from taskyard.contract.messages import Message
 from taskyard.contract.result import TaskSummary
@@ -12,7 +12,7 @@ class QueuedRequest(Message, kw_only=True):
 
     owner: str | None = None
     """For operators: the tasks' caller, or `*` for all."""
-    labels: Labels = {}
+    labels: Labels = field(default_factory=dict)
     text: str | None = None
     capability: Id | None = None
     since: str | None = None
