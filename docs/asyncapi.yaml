@@ -3012,6 +3012,7 @@ components:
           - subtask
           - thread
           - unfinished
+          - unsure
       required:
       - caller
       - task_id

@@ -207,6 +207,8 @@ async def test_labels_erase_the_finished_tasks_and_name_the_rest(mesh, marker):
     done = await asyncio.to_thread(mesh.command, *command, "--yes")
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "Erased 2 tasks:")
     assert await places(mesh, marker) == set()
+    shown = await asyncio.to_thread(mesh.command, "status", "open", "--owner", "ann", "--caller", "ops")
+    assert (shown.stdout + shown.stderr).count("was erased by ops") == 1, shown
 
 
 async def test_forget_erases_the_tasks_that_held_the_note(mesh, marker):
@@ -231,6 +233,29 @@ async def test_forget_erases_the_tasks_that_held_the_note(mesh, marker):
         assert (await places(mesh, marker), await places(mesh, note)) == (set(), set())
         assert (await ann.get("forget")).erased
         assert (await ann.get("other-note")).erased is None
+
+
+async def test_forget_names_or_erases_the_tasks_whose_note_was_never_stored(mesh, marker):
+    keep = {"steps": [step("remember", note=f"my doctor is {marker}")]}
+    async with mesh.client("tidy") as tidy:
+        denied = await tidy.ask(keep | {"scopes": ["memory:read"]}, task_id="denied")
+        failed = await tidy.ask({"steps": [step("remember", note=f"forget {marker}")]}, task_id="failed")
+        await tidy.ask(keep | {"dry_run": True}, task_id="dry")
+        await tidy.ask({"steps": [step("look-up", patient="Jones")], "scopes": []}, task_id="unrelated")
+        note = (await tidy.ask(keep)).output("remember")["id"]
+        assert (denied.error.code, failed.error.code) == ("denied", "invalid_input")
+
+        by_id = await tidy.ask({"steps": [step("forget") | {"input": {"id": note}}]})
+
+        assert [warning.rpartition(": ")[2] for warning in by_id.warnings] == ["denied, failed, dry"]
+        assert (await tidy.get("denied")).erased is None
+
+        everything = await tidy.ask({"steps": [step("forget", everything=True)]})
+
+        assert everything.warnings == []
+        await eventually(lambda: has_no_orders(mesh))
+        assert await places(mesh, marker) == set()
+        assert (await tidy.get("unrelated")).erased is None
 
 
 async def test_an_erasure_waits_for_the_auditor_and_outlives_the_planner(mesh, marker):

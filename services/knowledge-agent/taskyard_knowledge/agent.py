@@ -34,6 +34,7 @@ _READING_SECONDS = 30
 _MEMORY_TOOLS = ("remember", "recall", "memory-list", "forget")
 _LEFT = {
     "unfinished": "Tasks that held the note, and are erased only once they have ended",
+    "unsure": "Tasks that used notes and did not complete, which are not erased and may have this one's words",
     "thread": "Other tasks of a thread that held the note, which are not erased and may quote it",
 }
 _UNPRINTABLE = re.compile("[\\s\x00-\x1f\ud800-\udfff]+")

@@ -55,10 +55,10 @@ class Context:
         return await self._run(task)
 
     async def erase_tasks(self, tools: Sequence[str], *, holding: str | None = None) -> Erasure:
-        """Erase this caller's tasks that ran these tools of this agent, and this task once it has ended.
+        """Erase this caller's tasks that ran or planned these tools of this agent, and this task once it has ended.
 
         With `holding`, an id of 8 to 128 letters, digits, `-` and `_`, only those that have it in an event.
-        The caller must be one who may erase.
+        Others that did not complete are `left` as `unsure`. The caller must be one who may erase.
         """
         return await self._erase(tools, holding) if self._erase else Erasure(status="erased")
 

@@ -11,7 +11,9 @@ from taskyard.contract.task import Id, Labels
 SCOPE = "erase:own"
 """Lets a caller who is no operator erase its own tasks."""
 
-Why = Literal["asked", "subtask", "retry", "parent", "retried", "thread", "unfinished", "late", "other_caller"]
+Why = Literal[
+    "asked", "subtask", "retry", "parent", "retried", "thread", "unfinished", "late", "unsure", "other_caller"
+]
 
 
 class EraseRequest(Message, kw_only=True):
@@ -67,7 +69,7 @@ Marker = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{8,128}\Z")]
 
 
 class ToolErasure(Message, kw_only=True, tag="erase"):
-    """A running tool asks to erase its caller's tasks that ran these tools of its agent."""
+    """A running tool asks to erase its caller's tasks that ran or planned these tools of its agent."""
 
     tools: Annotated[list[Id], Meta(min_length=1, max_length=32)]
     holding: Marker | None = None
@@ -83,7 +85,7 @@ class ToolErasureReply(Message):
 
 
 class Holders(Message, kw_only=True):
-    """The tasks that ran one of an agent's tools, and have a text in any of their events."""
+    """The tasks that ran or planned one of an agent's tools, and have a text in any of their events."""
 
     agent: str
     tools: list[str]
@@ -108,6 +110,8 @@ class FindRequest(Message, kw_only=True):
 
 class FindReply(Message):
     runs: list[Run] = field(default_factory=list)
+    unsure: list[Run] = field(default_factory=list)
+    """With `holding`: those that lack it and did not complete, so they may have content that was never given an id."""
     cursor: int | None = None
     error: Error | None = None
 

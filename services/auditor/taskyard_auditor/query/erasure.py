@@ -25,7 +25,17 @@ _SCAN_ROWS = 100_000
 _EVENTS = 1000
 _THREAD_TASKS = 200
 _DISPATCH, _OBSERVE, _FINISH = (facts.EVENT_TYPES[kind] for kind in (facts.Dispatch, facts.Observe, facts.Finish))
+_PLAN = facts.EVENT_TYPES[facts.Plan]
 _Row = sa.Row[*tuple[Any, ...]]
+
+
+class _Tool(Struct):
+    name: str = ""
+    agent: str = ""
+
+
+class _Route(Struct):
+    tools: list[_Tool] = []
 
 
 class _Data(Struct):
@@ -36,6 +46,7 @@ class _Data(Struct):
     driver: str = ""
     status: str = ""
     queued_at: float = math.inf
+    routes: dict[str, _Route] | None = None
     refs: dict[str, msgspec.Raw] = {}
 
 
@@ -150,25 +161,34 @@ def _add_related(connection: Connection, request: SurveyRequest, found: Survey) 
 def _find_holders(connection: Connection, request: FindRequest, holders: Holders, before: int) -> FindReply:
     cut = heads.stored_cut(connection)
     after = max(request.cursor, cut.position if cut else 0)
+    is_dispatch = sa.and_(events.c.type == _DISPATCH, events.c.tool.in_(list(map(storable, holders.tools))))
+    # A step that was denied or never reached has no dispatch, and its input is in the plan all the same.
+    is_plan = sa.and_(events.c.type == _PLAN, events.c.body.contains(f'"{holders.agent}"', autoescape=True))
     rows = connection.execute(
         sa.select(events.c.position, events.c.id, events.c.body)
         .where(events.c.position > after, events.c.position <= after + _SCAN_ROWS)
-        .where(events.c.type == _DISPATCH, events.c.caller == storable(request.owner or ""))
-        .where(events.c.tool.in_(list(map(storable, holders.tools))))
+        .where(events.c.caller == storable(request.owner or ""), is_dispatch | is_plan)
         .order_by(events.c.position)
         .limit(_RUNS)
     ).all()
-    ran = {
-        row.id.partition("-")[0]
-        for row in rows
-        if proof_in(row.body) is None and _read(row.body).data.agent == holders.agent
-    }
-    began = sa.select(links).where(links.c.run.in_(ran), links.c.kind == "id", links.c.time < before)
-    runs = map(run_in, connection.execute(began.order_by(links.c.position)).all())
+    used = {row.id.partition("-")[0] for row in rows if proof_in(row.body) is None and _uses(row.body, holders)}
+    began = sa.select(links).where(links.c.run.in_(used), links.c.kind == "id", links.c.time < before)
     reached = rows[-1].position if len(rows) == _RUNS else after + _SCAN_ROWS
-    return FindReply(
-        runs=[run for run in runs if holders.holding is None or _holds(connection, run.run, holders)],
-        cursor=reached if reached < heads.last_position(connection) else None,
+    found = FindReply(cursor=reached if reached < heads.last_position(connection) else None)
+    for run in map(run_in, connection.execute(began.order_by(links.c.position)).all()):
+        if holders.holding is None or _holds(connection, run.run, holders):
+            found.runs.append(run)
+        elif not _has_completed(connection, run.run):
+            found.unsure.append(run)
+    return found
+
+
+def _uses(body: str, holders: Holders) -> bool:
+    """Whether a dispatch is to the agent, or a plan has one of its tools as a step's first choice."""
+    data = _read(body).data
+    first = (route.tools[0] for route in (data.routes or {}).values() if route.tools)
+    return data.agent == holders.agent or any(
+        each.agent == holders.agent and each.name in holders.tools for each in first
     )
 
 
@@ -189,6 +209,10 @@ def _is_copy(connection: Connection, run: str, holders: Holders) -> bool:
         return _holds(connection, run, holders)
     if connection.scalar(sa.select(sa.exists().where(events_of(run), events.c.type == _DISPATCH))):
         return False
+    return _has_completed(connection, run)
+
+
+def _has_completed(connection: Connection, run: str) -> bool:
     finish = connection.scalar(sa.select(events.c.body).where(events_of(run), events.c.type == _FINISH))
     return finish is not None and _read(finish).data.status == "completed"
 

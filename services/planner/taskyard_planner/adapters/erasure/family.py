@@ -61,11 +61,14 @@ async def ask_auditor(bus: Bus, subject: str, request: Message, kind: type[T]) -
     raise TaskyardError(error_in_reply.code, error_in_reply.message)
 
 
-async def find_runs(bus: Bus, request: FindRequest) -> AsyncIterator[Run]:
+async def find_runs(bus: Bus, request: FindRequest) -> AsyncIterator[tuple[Run, bool]]:
+    """Each run that may match, and whether it is sure to."""
     while True:
         page = await ask_auditor(bus, subjects.AUDIT_FIND, request, FindReply)
         for run in page.runs:
-            yield run
+            yield run, True
+        for run in page.unsure:
+            yield run, False
         if page.cursor is None:
             return
         request = msgspec.structs.replace(request, cursor=page.cursor)

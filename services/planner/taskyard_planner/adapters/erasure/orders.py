@@ -146,8 +146,10 @@ class Job:
         request = FindRequest(
             owner=self._searched, task_id=order.task_id, labels=order.labels, holders=order.holders, before=order.before
         )
-        async for run in find_runs(self._bus, request):
-            if order.owner not in (None, run.caller):
+        async for run, is_sure in find_runs(self._bus, request):
+            if not is_sure:
+                self._left.setdefault(run, "unsure")
+            elif order.owner not in (None, run.caller):
                 self._left[run] = "other_caller"
             elif run not in known and (family := await self._family_of(run, known, erase=erase)):
                 known.update(member.run for member in family.members)
