@@ -22,6 +22,8 @@ def mesh(tmp_path_factory):
     env = {"TASKYARD_EMBEDDINGS": "off", "TASKYARD_MAX_HELD_TASKS": "1"}
     with Mesh(tmp_path_factory.mktemp("not-begun"), env, secure=True) as running:
         running.admit("agent", "probe")
+        for caller in ("ann", "bob", "cy", "local"):
+            running.admit("caller", caller)
         running.serve("planner").terminate()
         assert running.command("partitions", "2").returncode == 0
         running.serve("planner", "router", "scoper", "auditor", PROBE)

@@ -65,7 +65,8 @@ def print_answer(result: Result, owner: str) -> None:
         say(f"{result.error.code}: {result.error.message}")
     say_failed_items(result)
     said = tuple(pause.code for pause in result.pauses if pause.code)
-    say_warnings([each for each in result.warnings if each != result.answer and not each.endswith(said)])
+    if not result.erased:  # Its one warning is the same as its answer.
+        say_warnings([warning for warning in result.warnings if not warning.endswith(said)])
 
 
 def _print_piped(result: Result) -> None:
