@@ -57,6 +57,16 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/TaskPage'
+      QueuedPage:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/QueuedPage'
       PausedList:
         headers:
           type: object
@@ -361,6 +371,22 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/ListRequest'
+  queued:
+    address: taskyard.control.{caller}.queued
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/QueuedRequest'
   cancel:
     address: taskyard.control.{caller}.cancel
     parameters:
@@ -805,6 +831,20 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/TaskPage'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  queued:
+    action: receive
+    summary: A page of the tasks that pass every filter, and that no planner has begun.
+    channel:
+      $ref: '#/channels/queued'
+    messages:
+    - $ref: '#/channels/queued/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/QueuedPage'
       - $ref: '#/channels/inbox/messages/Failure'
       - $ref: '#/channels/inbox/messages/LargeReply'
   cancel:
@@ -1748,9 +1788,9 @@ components:
 
         An id is a `conflict` while its task, a retry of it or its parent has not ended. If it was used several times, all
 
-        of those tasks are erased. Labels also find rejected tasks, whose errors may quote them, but not a task that no
+        of those tasks are erased. Labels also find rejected tasks, whose errors may quote them. A task that is still
 
-        planner has begun.'
+        queued has not ended.'
       type: object
       properties:
         task_id:
@@ -1788,7 +1828,7 @@ components:
             maximum: 100000000000.0
           - type: 'null'
           default: null
-          description: A dry run's `before`, so that no task which began since is erased unseen.
+          description: A dry run's `before`, so that no task which was sent since is erased unseen.
       required: []
       additionalProperties: false
     Erased:
@@ -1808,15 +1848,15 @@ components:
       description: 'What was erased, or in a dry run, would be.
 
 
-        `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if
+        `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if tasks
 
-        unfinished tasks were left, and `pending` while the mesh waits for what `reason` says. Ask again to see if that is
+        were left that are `unfinished`, or `late` for having been rejected after `before`. It is `pending` while the mesh
 
-        over. `tasks` names up to 500 tasks that were erased. `left` names up to 500 that stay and may hold the same
+        waits for what `reason` says. Ask again to see if that is over. `tasks` names up to 500 tasks that were erased.
 
-        content, with up to 200 earlier and 200 later ones of a thread. Pass a dry run''s `before` to the real request, and
+        `left` names up to 500 that stay and may hold the same content, with up to 200 earlier and 200 later ones of a
 
-        it erases no task that has begun since.'
+        thread. Pass a dry run''s `before` to the real request, and it erases no task that was sent since.'
       type: object
       properties:
         status:
@@ -1851,7 +1891,7 @@ components:
         before:
           type: number
           default: 0.0
-          description: It covers the tasks that began before this time, in seconds since 1970.
+          description: It covers the tasks that were sent before this time, in seconds since 1970.
       required: []
     Error:
       title: Error
@@ -2964,6 +3004,7 @@ components:
         why:
           enum:
           - asked
+          - late
           - other_caller
           - parent
           - retried
@@ -2971,6 +3012,7 @@ components:
           - subtask
           - thread
           - unfinished
+          - unsure
       required:
       - caller
       - task_id
@@ -3517,6 +3559,77 @@ components:
       - tool
       - agent
       - reason
+    QueuedPage:
+      title: QueuedPage
+      description: Pages are in no order, and one may be empty though more follow. A task that was sent twice may come twice.
+      type: object
+      properties:
+        tasks:
+          type: array
+          items:
+            $ref: '#/components/schemas/TaskSummary'
+        cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+        undecided:
+          type: integer
+          default: 0
+          description: How many more pass the other filters, and must begin before `text` or `capability` can be tried on
+            them.
+      required:
+      - tasks
+      - cursor
+    QueuedRequest:
+      title: QueuedRequest
+      description: It has the filters of `list`. A queued task counts as `running`, and as started when it was queued.
+      type: object
+      properties:
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'For operators: the tasks'' caller, or `*` for all.'
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 128
+            minLength: 1
+          additionalProperties:
+            type: string
+            maxLength: 256
+          maxProperties: 16
+          default: {}
+        text:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        capability:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+        since:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
     Rate:
       title: Rate
       description: USD for a million tokens, when the prompt has more than `above` of them.
@@ -4975,6 +5088,10 @@ components:
         erased:
           type: boolean
           default: false
+        queued:
+          type: boolean
+          default: false
+          description: No planner has begun it, and `started_at` is when it was queued. `list` gives no such row.
       required:
       - task_id
       - caller

@@ -47,7 +47,7 @@ class EraseOne(Struct, forbid_unknown_fields=True):
 
 
 class EraseByLabels(Struct, forbid_unknown_fields=True):
-    """Pass a dry run's `before`, to erase no task that has begun since."""
+    """Pass a dry run's `before`, to erase no task that was sent since."""
 
     labels: Labels
     dry_run: bool = False
@@ -68,6 +68,7 @@ class ChosenTask(Struct):
     task_id: Id
     caller: str = ""
     parent: str | None = None
+    queued: bool = False
 
 
 class Chosen(Struct, forbid_unknown_fields=True):
@@ -75,6 +76,7 @@ class Chosen(Struct, forbid_unknown_fields=True):
 
     tasks: Annotated[list[ChosenTask], Meta(max_length=MOST_CHOSEN)]
     is_behind: bool = False
+    warnings: list[str] = []
 
 
 class ChosenToRetry(Chosen):
