@@ -15,15 +15,16 @@ import yaml
 from msgspec import Struct, defstruct
 
 from taskyard.contract import subjects
-from taskyard.contract.erasure import EraseRequest, Erasure
 from taskyard.contract.errors import CODES, Error
 from taskyard.contract.events import Event as TypedEvent
 from taskyard.contract.limits import PausedList
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Failure, ListRequest
-from taskyard.contract.queued import QueuedPage, QueuedRequest
+from taskyard.contract.messages import Failure
+from taskyard.contract.messages.erasure import EraseRequest, Erasure
+from taskyard.contract.messages.listing import ListRequest
+from taskyard.contract.messages.queued import QueuedPage, QueuedRequest
+from taskyard.contract.messages.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, StepNote, TaskPage
-from taskyard.contract.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.task import Task
 from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES

@@ -26,7 +26,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import ListRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.listing import ListRequest
 from taskyard.contract.result import PlanStep
 from taskyard.journal import facts
 from taskyard_auditor import times

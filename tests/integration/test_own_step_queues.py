@@ -14,7 +14,8 @@ from taskyard.bus.step_queues import StepQueue
 from taskyard.config.settings import Settings, load_settings
 from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Replica, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.replicas import Replica
 from taskyard_cli.admin import partitioning
 from taskyard_cli.admin.identity.isolation import faults_in_accounts
 from tests.mesh import Mesh, eventually

@@ -13,7 +13,8 @@ from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Attempt, AttemptReply, Payload, encode
+from taskyard.contract.messages import Payload, encode
+from taskyard.contract.messages.attempts import Attempt, AttemptReply
 from taskyard.contract.result import rejected
 from taskyard.contract.task import Step
 from taskyard.journal import facts

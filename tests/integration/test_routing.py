@@ -11,7 +11,8 @@ from taskyard.bus.catalog import register
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import RouteReply, RouteRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.routing import RouteReply, RouteRequest
 from tests.mesh import Mesh, eventually
 
 REFUND = Manifest(

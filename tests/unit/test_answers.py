@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import View
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.result import PlanStep
 from taskyard.contract.spreadsheet import to_csv
 from taskyard.journal import facts

@@ -12,12 +12,12 @@ from taskyard.agent.workflows.flow import Flow
 from taskyard.client.client import Client
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sync_client import SyncClient
-from taskyard.contract.erasure import Erasure
 from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
 from taskyard.contract.events import Event
 from taskyard.contract.manifest import Skill
+from taskyard.contract.messages.erasure import Erasure
+from taskyard.contract.messages.schedules import Schedule
 from taskyard.contract.result import Result, Selection, SignalReceipt, Status, TaskOutcome, TaskPage, TaskSummary
-from taskyard.contract.schedules import Schedule
 
 __all__ = [
     "Agent",

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from taskyard.contract import subjects
-from taskyard.contract.erasure import AuditErased, AuditErasure, FindReply, FindRequest, Survey, SurveyRequest
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages.erasure import AuditErased, AuditErasure, FindReply, FindRequest, Survey, SurveyRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node
 from taskyard_auditor.intake.sealing import Intake

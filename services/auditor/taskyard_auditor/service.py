@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from taskyard.bus import streams
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ListRequest
+from taskyard.contract.messages.listing import ExpiredReply, ExpiredRequest, ListRequest
+from taskyard.contract.messages.runs import RunsPage, RunsRequest
 from taskyard.contract.result import TaskPage
-from taskyard.contract.runs import RunsPage, RunsRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_auditor import erasure

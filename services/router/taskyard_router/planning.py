@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import PreviousTask, RouteReply
+from taskyard.contract.messages.routing import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.inputs.reader import Operation
 from taskyard_router.plans.builder import PlanBuilder

@@ -10,7 +10,7 @@ from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import PreviousTask, RouteReply, RouteRequest
+from taskyard.contract.messages.routing import PreviousTask, RouteReply, RouteRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_router.catalog.capabilities import Directory

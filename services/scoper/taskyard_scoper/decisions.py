@@ -11,7 +11,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Risk, ToolRef
-from taskyard.contract.messages import Explanation
+from taskyard.contract.messages.scoping import Explanation
 from taskyard.contract.spelling import normalize_name
 from taskyard_scoper import approve_if
 from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule

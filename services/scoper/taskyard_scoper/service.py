@@ -10,10 +10,10 @@ from taskyard.bus import blobs, streams
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import (
+from taskyard.contract.messages import Payload
+from taskyard.contract.messages.scoping import (
     ExplainReply,
     ExplainRequest,
-    Payload,
     PolicyDecision,
     Role,
     RoleRequest,

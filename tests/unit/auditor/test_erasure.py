@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from taskyard.contract import erasure
-from taskyard.contract.erasure import AuditErasure, FindRequest, SurveyRequest
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import ExpiredRequest, ExpiredTask
+from taskyard.contract.messages import erasure
+from taskyard.contract.messages.erasure import AuditErasure, FindRequest, SurveyRequest
+from taskyard.contract.messages.listing import ExpiredRequest, ExpiredTask
 from taskyard_auditor import times
 from taskyard_auditor.chain.remains import Remains
 from taskyard_auditor.chain.seals import BrokenError

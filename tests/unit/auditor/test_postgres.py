@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import ExpiredRequest, ListRequest
+from taskyard.contract.messages.listing import ExpiredRequest, ListRequest
 from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
 from taskyard_auditor import times
 from taskyard_auditor.chain.seals import BrokenError

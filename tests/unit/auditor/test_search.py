@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import ExpiredRequest, ListRequest
+from taskyard.contract.messages.listing import ExpiredRequest, ListRequest
 from taskyard.contract.result import PlanStep
 from taskyard.journal import facts
 from taskyard_auditor import times

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import ExpiredRequest, ListRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.listing import ExpiredRequest, ListRequest
 from taskyard.contract.result import Approval, Pause, TaskSummary
 from taskyard.journal import facts
 from taskyard_auditor.chain.records import read_message

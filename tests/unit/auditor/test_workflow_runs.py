@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from taskyard.config.settings import load_settings
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.runs import RunsRequest
+from taskyard.contract.messages.runs import RunsRequest
 from taskyard.journal import facts
 from taskyard.security.keys import create_key
 from taskyard_auditor.chain.records import read_message

@@ -8,8 +8,8 @@ import pytest
 from taskyard import Context
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.contract.messages import encode
+from taskyard.contract.messages.prompt import Exchange, Observation, Offer, Prompt, SkillOffer
 from taskyard.contract.metering import Rate
-from taskyard.contract.prompt import Exchange, Observation, Offer, Prompt, SkillOffer
 from taskyard.contract.result import Spent
 from taskyard.contract.task import Budget
 from taskyard.journal.facts import Account

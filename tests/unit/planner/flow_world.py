@@ -8,7 +8,9 @@ import msgspec
 from taskyard.bus import blobs
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply, CancelRun, Payload, PolicyDecision, encode, step_key
+from taskyard.contract.messages import Payload, encode
+from taskyard.contract.messages.attempts import AttemptReply, CancelRun, step_key
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.engine.stopping import SETTLE_SECONDS
 from tests.unit.planner.flow_scenarios import LISTED, SPAWNED_AT, Node

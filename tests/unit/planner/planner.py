@@ -8,7 +8,9 @@ import msgspec
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import AttemptReply, PolicyDecision, Route, RouteReply
+from taskyard.contract.messages.attempts import AttemptReply
+from taskyard.contract.messages.routing import Route, RouteReply
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.task import Budget
 from taskyard.journal import facts

@@ -13,7 +13,8 @@ import msgspec
 from taskyard.bus import jetstream, streams
 from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Attempt, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Attempt
 from taskyard.journal import facts, store
 from taskyard.journal.event import Event
 from taskyard.journal.state import Entry, fold

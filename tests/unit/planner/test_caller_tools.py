@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from taskyard.contract.caller_tools import manifest_of
-from taskyard.contract.messages import PolicyDecision
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.task import CallerTool
 from taskyard.journal import facts
 from taskyard.journal.state import Entry

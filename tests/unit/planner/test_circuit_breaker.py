@@ -6,7 +6,7 @@ import pytest
 
 from taskyard.bus import jetstream
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard_planner.adapters.stores.health import HealthStore
 from taskyard_planner.engine import circuit_breaker
 from tests.unit.planner.planner import EPOCH, tool

@@ -10,7 +10,8 @@ from faststream.nats import NatsBroker, TestNatsBroker
 from taskyard.bus import streams
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
-from taskyard.contract.messages import Role, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.scoping import Role
 from taskyard.runtime import requests
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.memory.bus import MemoryBus, MemoryNats

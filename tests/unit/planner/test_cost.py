@@ -5,7 +5,8 @@ from collections import deque
 
 import pytest
 
-from taskyard.contract.messages import AttemptReply, PolicyDecision
+from taskyard.contract.messages.attempts import AttemptReply
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
 from taskyard_planner.engine import inputs, rules, waits

@@ -1,6 +1,6 @@
 """A task's clock, which stops while it waits only for a person."""
 
-from taskyard.contract.messages import AttemptReply
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs, waits
 from tests.unit.planner.planner import EPOCH, LIMITS, Planner, tool

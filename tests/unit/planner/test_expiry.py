@@ -1,7 +1,7 @@
 """What is kept for a task that waits long, and what is dropped once it has ended."""
 
 from taskyard.bus import streams
-from taskyard.contract.messages import ExpiredTask
+from taskyard.contract.messages.listing import ExpiredTask
 from taskyard.contract.result import Spent
 from taskyard.journal import facts
 from taskyard.journal.state import Entry

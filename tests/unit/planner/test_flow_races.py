@@ -1,7 +1,8 @@
 """Races between signals, timeouts, stops and sub-tasks, each played out by hand on the engine."""
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import PolicyDecision, Route
+from taskyard.contract.messages.routing import Route
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.result import Pause, Spent
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs

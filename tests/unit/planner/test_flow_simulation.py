@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from taskyard.contract.messages import step_key
+from taskyard.contract.messages.attempts import step_key
 from taskyard.journal import facts
 from taskyard.journal.mailbox import Mailbox
 from taskyard.journal.state import State

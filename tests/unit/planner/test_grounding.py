@@ -6,8 +6,8 @@ from datetime import date
 import pytest
 
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Pending, Route, RouteReply
-from taskyard.contract.prompt import Filling
+from taskyard.contract.messages.prompt import Filling
+from taskyard.contract.messages.routing import Pending, Route, RouteReply
 from taskyard.contract.task import Step
 from taskyard_planner.engine.inputs import Planned
 from taskyard_planner.engine.planning.one_call import yields_to

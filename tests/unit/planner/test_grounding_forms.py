@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from taskyard.contract.prompt import Filling
+from taskyard.contract.messages.prompt import Filling
 from taskyard_planner.engine.planning import one_call
 from taskyard_planner.model.grounding.reading import check
 from tests.unit.planner.test_grounding import NUMBER, SWITCH, TEXT, WEDNESDAY, read, tool

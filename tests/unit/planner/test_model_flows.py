@@ -5,8 +5,9 @@ import pytest
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Route, RouteReply, encode
-from taskyard.contract.prompt import Proposal
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.prompt import Proposal
+from taskyard.contract.messages.routing import Route, RouteReply
 from taskyard.journal import facts
 from taskyard.journal.state import fold
 from taskyard_planner.engine import inputs

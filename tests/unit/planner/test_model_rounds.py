@@ -11,8 +11,10 @@ from taskyard.bus import streams
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, Skill
-from taskyard.contract.messages import Attempt, AttemptReply, Payload, PolicyDecision, encode
-from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.messages import Payload, encode
+from taskyard.contract.messages.attempts import Attempt, AttemptReply
+from taskyard.contract.messages.prompt import MODEL_AGENT
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of

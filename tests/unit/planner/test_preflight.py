@@ -6,7 +6,7 @@ import pytest
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.steps.mistakes import mistakes_in
 from taskyard_planner.engine.planning import preflight
 from tests.unit.planner.planner import parse

@@ -7,8 +7,8 @@ import pytest
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Route, RouteReply
-from taskyard.contract.prompt import Proposal
+from taskyard.contract.messages.prompt import Proposal
+from taskyard.contract.messages.routing import Route, RouteReply
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs
 from taskyard_planner.model.validation import validate

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskyard.contract.messages import Route, RouteReply
+from taskyard.contract.messages.routing import Route, RouteReply
 from taskyard.contract.task import Step
 from taskyard_planner.engine import inputs
 from tests.unit.planner.planner import Planner, tool

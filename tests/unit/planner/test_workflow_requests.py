@@ -1,6 +1,6 @@
 """A workflow sends a request again if its reply is lost, so the engine must take each item once."""
 
-from taskyard.contract.workflows import Ask
+from taskyard.contract.messages.workflows import Ask
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs
 from tests.unit.planner.planner import Planner, tool

@@ -18,7 +18,9 @@ from taskyard.bus import catalog, streams
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Attempt, Payload, PolicyDecision
+from taskyard.contract.messages import Payload
+from taskyard.contract.messages.attempts import Attempt
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.journal import facts
 from taskyard.runtime.service import Node
 from taskyard.security import tokens

@@ -9,15 +9,9 @@ from taskyard.bus.queue import Queue
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import (
-    Attempt,
-    AttemptReply,
-    Payload,
-    PolicyDecision,
-    SubTaskReply,
-    SubTaskRequest,
-    encode,
-)
+from taskyard.contract.messages import Payload, encode
+from taskyard.contract.messages.attempts import Attempt, AttemptReply, SubTaskReply, SubTaskRequest
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard_planner.adapters.memory.services import MemoryScoper
 from taskyard_planner.adapters.stores.health import HealthStore
 from tests.unit.planner.scenarios import SETTINGS, output_of

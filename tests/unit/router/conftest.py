@@ -10,7 +10,7 @@ import pytest
 from taskyard import Agent
 from taskyard.config.settings import load_settings
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import RouteReply
+from taskyard.contract.messages.routing import RouteReply
 from taskyard_embeddings.minilm import MiniLM
 from taskyard_embeddings.model_files import find_model
 from taskyard_finance.agent import build as finance

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from taskyard import Agent
-from taskyard.contract.messages import PreviousTask
+from taskyard.contract.messages.routing import PreviousTask
 from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
 from taskyard_utility.calculator import calculate

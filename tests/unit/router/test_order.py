@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskyard import Agent
-from taskyard.contract.messages import PreviousTask
+from taskyard.contract.messages.routing import PreviousTask
 from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from taskyard import Agent
-from taskyard.contract.messages import Pending, PreviousTask
+from taskyard.contract.messages.routing import Pending, PreviousTask
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan

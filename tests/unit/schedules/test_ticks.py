@@ -8,7 +8,7 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.contract.messages import encode
-from taskyard.contract.schedules import ScheduleSpec
+from taskyard.contract.messages.schedules import ScheduleSpec
 from taskyard_planner.schedules.record import Job, Record
 from taskyard_planner.schedules.ticking import decide_ticks
 from taskyard_planner.schedules.timing import next_tick, read_timing

@@ -9,7 +9,7 @@ from faststream.nats import NatsBroker, TestNatsBroker
 
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
-from taskyard.contract.messages import ExplainRequest, RoleRequest
+from taskyard.contract.messages.scoping import ExplainRequest, RoleRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node
 from taskyard_scoper.service import Scoper

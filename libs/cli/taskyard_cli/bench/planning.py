@@ -11,7 +11,8 @@ from taskyard.bus import catalog
 from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import RouteReply, RouteRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.routing import RouteReply, RouteRequest
 from taskyard_cli.bench.memory import service_megabytes
 from taskyard_cli.bench.scenario import Bench, Figure
 from taskyard_cli.display.output import say

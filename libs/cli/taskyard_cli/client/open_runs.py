@@ -3,7 +3,7 @@
 import msgspec
 
 from taskyard.client.admin import AdminClient
-from taskyard.contract.runs import OpenRun, RunCount
+from taskyard.contract.messages.runs import OpenRun, RunCount
 from taskyard_cli.client.mesh_status import MeshStatus
 
 _WAITING_SHOWN = 10

@@ -9,7 +9,7 @@ from taskyard import Event
 from taskyard.client.following import notes_in
 from taskyard.contract.errors import some_of
 from taskyard.contract.limits import describe_queue
-from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.messages.prompt import MODEL_AGENT
 from taskyard.contract.result import ProgressNote, StepNote
 from taskyard.journal.progress import is_given_up
 from taskyard_cli.display.text import counted, one_line

@@ -11,7 +11,8 @@ from taskyard import TaskyardError
 from taskyard.bus import catalog
 from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
-from taskyard.contract.messages import RouteReply, RouteRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.routing import RouteReply, RouteRequest
 from taskyard.contract.spelling import normalize_name
 from taskyard_cli.evaluation.cases import Case
 from taskyard_cli.evaluation.row_tools import AGENT, RowTool, manifests

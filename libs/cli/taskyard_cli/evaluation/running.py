@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.messages.prompt import MODEL_AGENT
 from taskyard_cli.client.concurrency import map_concurrently
 from taskyard_cli.client.pauses import ask_or_leave
 from taskyard_cli.display.output import say

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from taskyard.agent.notes import Noted, checked_fraction
-from taskyard.contract.erasure import Erasure
+from taskyard.contract.messages.erasure import Erasure
 from taskyard.contract.result import Result, Spent
 
 

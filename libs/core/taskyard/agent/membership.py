@@ -14,7 +14,7 @@ from taskyard.bus.retry import backoff, retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import CATALOG_FORMAT, CatalogEntry, Manifest
-from taskyard.contract.messages import Joined
+from taskyard.contract.messages.replicas import Joined
 from taskyard.contract.versions import version_id
 from taskyard.runtime.service import Node
 

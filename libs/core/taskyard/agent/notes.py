@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
-from taskyard.contract.messages import NOTE_CHARS, Attempt, AttemptNote, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import NOTE_CHARS, Attempt, AttemptNote
 
 _GAP_SECONDS = 0.2
 _REPEAT_SECONDS = 1.0

@@ -10,8 +10,9 @@ from taskyard.bus import blobs
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Attempt, Message, Payload, StillOut, SubTaskReply, encode
-from taskyard.contract.workflows import POLL_SECONDS
+from taskyard.contract.messages import Message, Payload, encode
+from taskyard.contract.messages.attempts import Attempt, StillOut, SubTaskReply
+from taskyard.contract.messages.workflows import POLL_SECONDS
 from taskyard.runtime.service import Node
 
 T = TypeVar("T")

@@ -26,7 +26,8 @@ from taskyard.bus.step_queues import Notice, StepQueue
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.limits import PAUSE_CACHE_SECONDS
-from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, Pass, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Attempt, AttemptReply, CancelRun, Pass
 from taskyard.runtime.service import Node
 from taskyard.security import tokens
 from taskyard.telemetry import tracing

@@ -8,7 +8,8 @@ from taskyard.bus import jetstream
 from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
-from taskyard.contract.messages import DeadLetter, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.replicas import DeadLetter
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import msgspec
 from taskyard.bus.connection import Bus
 from taskyard.client.client import Client
 from taskyard.client.connection import Connection
-from taskyard.contract.messages import Explanation
-from taskyard.contract.runs import RunHistories, RunHistory, RunsPage
+from taskyard.contract.messages.runs import RunHistories, RunHistory, RunsPage
+from taskyard.contract.messages.scoping import Explanation
 
 
 class AdminClient(Client):

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol, TypedDict
 
 from taskyard.client.connection import Connection
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.queued import QueuedPage
+from taskyard.contract.messages.queued import QueuedPage
 from taskyard.contract.result import UNFINISHED, Result, Selection, TaskOutcome, TaskPage, TaskSummary
 
 Action = Literal["cancel", "retry"]

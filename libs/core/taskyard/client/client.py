@@ -21,12 +21,12 @@ from taskyard.client.following import CHECK_SECONDS
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
-from taskyard.contract.erasure import Erasure
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.events import Event
 from taskyard.contract.limits import Paused, PausedList
+from taskyard.contract.messages.erasure import Erasure
+from taskyard.contract.messages.schedules import Overlap, Schedule, Schedules
 from taskyard.contract.result import BlobRef, Result, Selection, SignalReceipt, TaskOutcome, TaskPage, rejected
-from taskyard.contract.schedules import Overlap, Schedule, Schedules
 
 _CHECKS_AT_ONCE = 16
 _FIRST_CHECK_SECONDS = 1.0

@@ -14,7 +14,7 @@ from typing import get_args
 import msgspec
 
 from taskyard.contract.manifest import Manifest, Risk
-from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.messages.prompt import MODEL_AGENT
 from taskyard.contract.spelling import normalize_name
 
 Offers = Mapping[str, Sequence[Manifest]]

@@ -7,11 +7,12 @@ from msgspec import Struct
 from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Candidate, Pending, Route, SuspendReason
-from taskyard.contract.prompt import Role
+from taskyard.contract.messages.attempts import SuspendReason
+from taskyard.contract.messages.prompt import Role
+from taskyard.contract.messages.routing import Candidate, Pending, Route
+from taskyard.contract.messages.workflows import CallKind, Version
 from taskyard.contract.result import Approval, Artifact, Erased, Pause, PlanStep, Rerun, Spent, Status
 from taskyard.contract.task import Budget, CallerTool, OnFailure
-from taskyard.contract.workflows import CallKind, Version
 
 
 class Fact(Struct, kw_only=True, omit_defaults=True):

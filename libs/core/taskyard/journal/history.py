@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from taskyard.contract.messages import encode
+from taskyard.contract.messages.runs import RunHistory
+from taskyard.contract.messages.workflows import Record
 from taskyard.contract.references import map_strings
-from taskyard.contract.runs import RunHistory
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.workflows import Record
 from taskyard.journal.state import State
 from taskyard.journal.step_input import filled_input
 from taskyard.journal.step_state import StepState, WorkflowStep

@@ -11,9 +11,9 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.events import Event
-from taskyard.contract.prompt import Role
+from taskyard.contract.messages.prompt import Role
+from taskyard.contract.messages.workflows import GIVEN_UP
 from taskyard.contract.result import Outcome, PlanStep, Result, StepResult
-from taskyard.contract.workflows import GIVEN_UP
 from taskyard.journal import facts
 from taskyard.journal.state import State, begin
 from taskyard.journal.step_state import EachStep, Phase, StepState

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.result import Approval, Outcome, Pause, ProgressNote, Spent
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.timing import RESULT_SIGNAL, rfc3339

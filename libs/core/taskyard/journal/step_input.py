@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.references import Filler
 from taskyard.journal import loops
 from taskyard.journal.state import State

@@ -9,11 +9,11 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Route
-from taskyard.contract.prompt import Role
+from taskyard.contract.messages.prompt import Role
+from taskyard.contract.messages.routing import Route
+from taskyard.contract.messages.workflows import Version
 from taskyard.contract.result import Approval, Outcome, Pause, PlanStep, ProgressNote
 from taskyard.contract.steps.timing import RESULT_SIGNAL
-from taskyard.contract.workflows import Version
 from taskyard.journal import facts
 from taskyard.journal.queueing import Place
 from taskyard.journal.waits import Reason, Wait, with_subtask

@@ -22,8 +22,8 @@ from taskyard.config.csv_files import csv_separator, read_csv
 from taskyard.config.environment import EnvironmentSettings
 from taskyard.config.files import decode_text, parse_document, read_text
 from taskyard.contract.errors import did_you_mean
+from taskyard.contract.messages.prompt import Filling, Judgement, Offer, Prompt, Proposal, Written
 from taskyard.contract.metering import Meter, Rate, estimate_tokens
-from taskyard.contract.prompt import Filling, Judgement, Offer, Prompt, Proposal, Written
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.providers.concurrency import ConcurrencyLimit
 from taskyard.providers.environment import api_key, demo_mode

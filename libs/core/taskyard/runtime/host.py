@@ -24,7 +24,8 @@ from taskyard.bus.login import Login, is_agent, load_login, service_identity
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Replica, RollCall, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.replicas import Replica, RollCall
 from taskyard.runtime.service import Node, Service, current_node
 from taskyard.telemetry import logs, propagation, tracing
 

@@ -14,8 +14,8 @@ from typing import Any, get_args
 from prometheus_client import Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from taskyard.contract.messages.schedules import SkipReason
 from taskyard.contract.result import UNFINISHED, Status
-from taskyard.contract.schedules import SkipReason
 
 Readings = Mapping[str, float | Mapping[str, float]]
 """Gauges by name. One that has a label gives a number for each of the label's values."""

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from msgspec import Struct, field
 from sqlalchemy import Connection, Engine
 
-from taskyard.contract.erasure import FindReply, FindRequest, Holders, Run, Survey, SurveyRequest, Why
-from taskyard.contract.messages import step_key
+from taskyard.contract.messages.attempts import step_key
+from taskyard.contract.messages.erasure import FindReply, FindRequest, Holders, Run, Survey, SurveyRequest, Why
 from taskyard.journal import facts
 from taskyard.journal.state import undo_run
 from taskyard_auditor.chain.erasures import proof_in

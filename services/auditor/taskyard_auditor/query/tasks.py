@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy import Engine
 
 from taskyard.contract.errors import Error, TaskyardError, did_you_mean
-from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.listing import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest
 from taskyard.contract.result import Status, TaskPage, TaskSummary
 from taskyard_auditor import times
 from taskyard_auditor.chain.records import storable

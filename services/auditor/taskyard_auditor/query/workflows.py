@@ -7,7 +7,7 @@ from sqlalchemy import Engine
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
-from taskyard.contract.runs import OpenRun, RunCount, RunsPage, RunsRequest
+from taskyard.contract.messages.runs import OpenRun, RunCount, RunsPage, RunsRequest
 from taskyard_auditor.chain.records import storable
 from taskyard_auditor.query.messages import PAGE_BYTES
 from taskyard_auditor.storage.schema import tasks

@@ -10,8 +10,8 @@ import time
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from taskyard.contract.erasure import AuditErasure, Run
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages.erasure import AuditErasure, Run
 from taskyard_auditor.chain import erasures
 from taskyard_auditor.chain.erasures import Place
 from taskyard_auditor.chain.records import UNREADABLE, read_event, storable

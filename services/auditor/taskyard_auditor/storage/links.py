@@ -12,7 +12,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct, field
 
-from taskyard.contract.erasure import Run
+from taskyard.contract.messages.erasure import Run
 from taskyard.journal import facts
 from taskyard_auditor.chain.records import UNREADABLE_ERRORS
 from taskyard_auditor.storage import database

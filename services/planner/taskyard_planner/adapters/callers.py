@@ -14,7 +14,8 @@ from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
-from taskyard.contract.messages import Words, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Words
 from taskyard.contract.result import BlobRef, Result, StepNote
 from taskyard.journal import tombstone
 from taskyard.journal.state import State

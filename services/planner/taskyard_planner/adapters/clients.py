@@ -16,23 +16,19 @@ from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import (
+from taskyard.contract.messages import Message, encode
+from taskyard.contract.messages.routing import PreviousTask, Route, RouteReply, RouteRequest
+from taskyard.contract.messages.scoping import (
     ExplainReply,
     ExplainRequest,
     Explanation,
-    Message,
     PolicyDecision,
-    PreviousTask,
-    Route,
-    RouteReply,
-    RouteRequest,
     ScopeReplies,
     ScopeReply,
     ScopeRequest,
     ScopeRequests,
     StepToScope,
     UndoToScope,
-    encode,
 )
 from taskyard.contract.task import Step
 from taskyard.journal.state import State

@@ -7,22 +7,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from taskyard.contract.erasure import ToolErasure, ToolErasureReply
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import (
-    Attempt,
-    AttemptReply,
-    PolicyDecision,
-    PreviousTask,
-    RouteReply,
-    SubTaskReply,
-    SubTaskRequest,
-    Words,
-)
+from taskyard.contract.messages.attempts import Attempt, AttemptReply, SubTaskReply, SubTaskRequest, Words
+from taskyard.contract.messages.erasure import ToolErasure, ToolErasureReply
+from taskyard.contract.messages.routing import PreviousTask, RouteReply
+from taskyard.contract.messages.scoping import PolicyDecision
+from taskyard.contract.messages.workflows import WorkflowReply, WorkflowRequest
 from taskyard.contract.result import Result, StepNote
 from taskyard.contract.task import Step
-from taskyard.contract.workflows import WorkflowReply, WorkflowRequest
 from taskyard.journal.facts import Park
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal

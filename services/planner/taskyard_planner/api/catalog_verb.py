@@ -8,7 +8,7 @@ from msgspec import Struct
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.limits import WHOLE_AGENT, Paused
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Explanation
+from taskyard.contract.messages.scoping import Explanation
 from taskyard.contract.spelling import normalize_name
 from taskyard_planner.api.mesh_verbs import explanations, listed
 from taskyard_planner.api.request import Request, Verbs

@@ -3,9 +3,9 @@
 import uuid
 
 from taskyard.bus.connection import UnavailableError
-from taskyard.contract import erasure
-from taskyard.contract.erasure import EraseRequest, Erasure, NamedTask
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import erasure
+from taskyard.contract.messages.erasure import EraseRequest, Erasure, NamedTask
 from taskyard.journal import facts
 from taskyard.journal.store import Journal
 from taskyard_planner.adapters.clock import now

@@ -11,8 +11,9 @@ from taskyard.bus import blobs, catalog, jetstream, streams
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest, tools_named
-from taskyard.contract.messages import ExplainReply, ExplainRequest, Explanation, encode
-from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.prompt import MODEL_AGENT
+from taskyard.contract.messages.scoping import ExplainReply, ExplainRequest, Explanation
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Id
 from taskyard_planner.api.request import Request, Verbs

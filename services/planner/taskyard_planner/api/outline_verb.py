@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from taskyard.contract import erasure
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import erasure
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState

@@ -11,8 +11,8 @@ from taskyard.bus import jetstream, partitions
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.labels import composed
+from taskyard.contract.messages.queued import QueuedPage, QueuedRequest
 from taskyard.contract.parsing import named_labels, named_retry, parse_task
-from taskyard.contract.queued import QueuedPage, QueuedRequest
 from taskyard.contract.result import TaskSummary
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.needs import steps_in

@@ -9,7 +9,8 @@ from nats.aio.msg import Msg
 from taskyard.bus.connection import UnavailableError, header
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Role, RoleRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.scoping import Role, RoleRequest
 from taskyard.journal.state import State
 from taskyard_planner.runtime.context import PlannerContext
 

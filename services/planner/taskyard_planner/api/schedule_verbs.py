@@ -9,8 +9,8 @@ import msgspec
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.result import Result
-from taskyard.contract.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.task import Id
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.api.request import Request, Verbs

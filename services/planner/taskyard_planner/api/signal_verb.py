@@ -13,11 +13,11 @@ import msgspec
 from taskyard.contract.caller_tools import read_result
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
+from taskyard.contract.messages.workflows import ANSWER_SIGNAL
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.result import Result, SignalReceipt
 from taskyard.contract.steps import timing
 from taskyard.contract.task import Id
-from taskyard.contract.workflows import ANSWER_SIGNAL
 from taskyard.journal.state import State
 from taskyard.journal.step_state import PauseStep
 from taskyard.journal.store import Journal

@@ -8,7 +8,8 @@ import msgspec
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import ListRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.listing import ListRequest
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.result import Result
 from taskyard.contract.task import Id

@@ -4,7 +4,7 @@ import msgspec
 
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
-from taskyard.contract.runs import RunHistories, RunsRequest
+from taskyard.contract.messages.runs import RunHistories, RunsRequest
 from taskyard.journal import history
 from taskyard.journal.state import State
 from taskyard_planner.api.request import Request, Verbs

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from taskyard.contract.errors import Error
 from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import PolicyDecision
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.engine import budget

@@ -12,7 +12,8 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import AttemptReply, PolicyDecision
+from taskyard.contract.messages.attempts import AttemptReply
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.metering import Meter, estimate_tokens
 from taskyard.contract.result import BlobRef, Spent
 from taskyard.contract.task import Budget

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from taskyard.contract import workflows
-from taskyard.contract.messages import NOTE_CHARS, RouteReply
+from taskyard.contract.messages import workflows
+from taskyard.contract.messages.attempts import NOTE_CHARS
+from taskyard.contract.messages.routing import RouteReply
+from taskyard.contract.messages.workflows import ANSWER_SIGNAL, Ask
 from taskyard.contract.references import escape
 from taskyard.contract.result import PlanStep
 from taskyard.contract.task import Step
-from taskyard.contract.workflows import ANSWER_SIGNAL, Ask
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import WorkflowStep

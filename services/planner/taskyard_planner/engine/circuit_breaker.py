@@ -8,7 +8,7 @@ goes to a fallback meanwhile gets a warning.
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard_planner.engine.inputs import Refusal
 
 _FAULTS_TO_COOL = 3

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Form
+from taskyard.contract.messages.routing import Form
 from taskyard.contract.result import Outcome, PlanStep, Spent, Status
 from taskyard.journal import facts
 from taskyard.journal.result import undone

@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import encode, step_key
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import step_key
 from taskyard.contract.references import Filler, lookup, paths_in
 from taskyard.contract.steps import conditions
 from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME, references_in, steps_in

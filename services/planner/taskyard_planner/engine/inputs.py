@@ -7,11 +7,13 @@ from msgspec import Struct, field
 from taskyard.contract.errors import Error
 from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import AttemptReply, Form, PolicyDecision, Route, RouteReply
-from taskyard.contract.prompt import Role
+from taskyard.contract.messages.attempts import AttemptReply
+from taskyard.contract.messages.prompt import Role
+from taskyard.contract.messages.routing import Form, Route, RouteReply
+from taskyard.contract.messages.scoping import PolicyDecision
+from taskyard.contract.messages.workflows import Ask, Version
 from taskyard.contract.result import Approval, Pause, Result, Spent
 from taskyard.contract.task import OnFailure, Step
-from taskyard.contract.workflows import Ask, Version
 from taskyard.journal.facts import EarlierSubTask, EndedWait, History, Origin, Reused, Signal, UndosAdopted
 from taskyard.journal.state import State
 

@@ -7,7 +7,7 @@ from typing import Any, assert_never
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.references import Filler, referred_paths
 from taskyard.contract.result import PlanStep
 from taskyard.contract.steps.needs import needs_of, steps_in

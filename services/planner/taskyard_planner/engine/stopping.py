@@ -5,7 +5,7 @@ journal ends at its `finish`, so it hands its undos to its parent, with their in
 """
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import RouteReply
+from taskyard.contract.messages.routing import RouteReply
 from taskyard.contract.references import escape
 from taskyard.contract.task import Step
 from taskyard.journal import facts

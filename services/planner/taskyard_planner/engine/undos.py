@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, assert_never
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Route, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.references import Filler
 from taskyard.contract.steps.needs import UNDO_NAME
 from taskyard.journal import facts, step_input

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
-from taskyard.contract.prompt import Observation, Role
+from taskyard.contract.messages.prompt import Observation, Role
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, StepState, ToolStep
 from taskyard.telemetry.masking import conceal, scrub

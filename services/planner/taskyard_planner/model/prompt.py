@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from taskyard.contract import shapes
 from taskyard.contract.manifest import Manifest, Skill
-from taskyard.contract.prompt import (
+from taskyard.contract.messages.prompt import (
     MODEL_AGENT,
     SKILL_AGENTS,
     Exchange,

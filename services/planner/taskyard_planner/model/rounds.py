@@ -13,7 +13,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.prompt import MODEL_AGENT, Filling, Judgement, Proposal, Role, Written
+from taskyard.contract.messages.prompt import MODEL_AGENT, Filling, Judgement, Proposal, Role, Written
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 import taskyard_conditions
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.prompt import Proposal, ProposedStep
+from taskyard.contract.messages.prompt import Proposal, ProposedStep
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps import checks

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
+from taskyard.contract.messages.workflows import Version
 from taskyard.contract.result import Pause
 from taskyard.contract.task import Call
-from taskyard.contract.workflows import Version
 from taskyard.journal import facts
 from taskyard.journal.progress import wait_of
 from taskyard.journal.step_state import UNDO_SUFFIX, EachStep, PauseStep, StepState, SubTaskStep, ToolStep

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import PolicyDecision
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.journal.state import State
 from taskyard_planner.engine.authorization import Candidate, charges_for
 from taskyard_planner.engine.commands import Authorize

@@ -15,7 +15,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Attempt, AttemptReply
+from taskyard.contract.messages.attempts import Attempt, AttemptReply
 from taskyard.contract.versions import NO_ID
 from taskyard.journal import step_input
 from taskyard.journal.state import State

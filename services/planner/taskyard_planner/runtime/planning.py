@@ -7,8 +7,8 @@ from typing import assert_never
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import RouteReply
-from taskyard.contract.prompt import MODEL_AGENT, Filling, Offer, Role
+from taskyard.contract.messages.prompt import MODEL_AGENT, Filling, Offer, Role
+from taskyard.contract.messages.routing import RouteReply
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard_planner.adapters.clock import now

@@ -38,10 +38,10 @@ from taskyard_planner.engine.commands import (
 from taskyard_planner.engine.lines import Ticket
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.runtime import subtasks
-from taskyard_planner.runtime.attempts import AttemptSender
 from taskyard_planner.runtime.authorization import authorize
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.planning import Planning
+from taskyard_planner.runtime.sending.sender import AttemptSender
 from taskyard_planner.runtime.wakeup import Wakeup
 
 log = logging.getLogger(__name__)

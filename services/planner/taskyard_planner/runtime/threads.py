@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Extent
+from taskyard.contract.messages.routing import Extent
 from taskyard.journal.state import State
 from taskyard_planner.adapters.stores.threads import TaskRef, Thread
 from taskyard_planner.engine.steps.kinds import with_items

@@ -8,8 +8,8 @@ import taskyard_conditions
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import encode
+from taskyard.contract.messages.schedules import LABEL, ScheduleSpec
 from taskyard.contract.parsing import parse_task, task_document
-from taskyard.contract.schedules import LABEL, ScheduleSpec
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.mistakes import offered_by
 from taskyard.contract.task import Task

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from taskyard.contract.schedules import Schedule, ScheduledRun, Skip
+from taskyard.contract.messages.schedules import Schedule, ScheduledRun, Skip
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.schedules import jobs, runs
 from taskyard_planner.schedules.record import Record

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from taskyard.contract.schedules import Overlap, SkipReason
+from taskyard.contract.messages.schedules import Overlap, SkipReason
 from taskyard_planner.schedules.timing import Timing, next_tick
 
 FORMAT = 1

@@ -17,7 +17,7 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.schedules import SkipReason
+from taskyard.contract.messages.schedules import SkipReason
 from taskyard.journal import facts
 from taskyard.security.removed import RemovedNames
 from taskyard_planner.adapters.ports import Delivery

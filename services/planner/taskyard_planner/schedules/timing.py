@@ -12,7 +12,7 @@ import msgspec
 from cronsim import CronSim, CronSimError
 
 from taskyard.contract.errors import did_you_mean
-from taskyard.contract.schedules import ScheduleSpec
+from taskyard.contract.messages.schedules import ScheduleSpec
 from taskyard_planner.templates.template import refuse
 
 _MOST_SECONDS = 366 * 86400

@@ -9,7 +9,7 @@ import msgspec
 from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.references import Filler, escape, referred_paths
 from taskyard.contract.result import Outcome, PlanStep
 from taskyard.contract.spelling import normalize_name

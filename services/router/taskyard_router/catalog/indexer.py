@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import RouteReply
+from taskyard.contract.messages.routing import RouteReply
 from taskyard.runtime.threads import in_daemon_thread
 from taskyard_embeddings.minilm import MiniLM, Vector
 from taskyard_embeddings.model_files import fetch_model, find_model

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import RouteReply
+from taskyard.contract.messages.routing import RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.text.sentence import Sentence, name_words, stem
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Choice, Pending, RouteReply
+from taskyard.contract.messages.routing import Choice, Pending, RouteReply
 from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Candidate, Choice
+from taskyard.contract.messages.routing import Candidate, Choice
 from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.plans.filling import Filled, fill
 from taskyard_router.ranking.choosing import SURE, Scored, score_all

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Candidate, Choice, Route
+from taskyard.contract.messages.routing import Candidate, Choice, Route
 from taskyard.contract.spelling import normalize_name
 from taskyard_router.catalog.capabilities import Capability, Directory, route_to
 from taskyard_router.catalog.index import Index

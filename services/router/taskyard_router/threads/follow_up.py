@@ -16,7 +16,7 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from taskyard.contract.messages import PreviousTask, RouteReply
+from taskyard.contract.messages.routing import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.inputs.arithmetic import expression_in
 from taskyard_router.inputs.currency import names_two_currencies

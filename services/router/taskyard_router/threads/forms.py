@@ -2,7 +2,7 @@
 
 import re
 
-from taskyard.contract.messages import Extent, Form, RouteReply
+from taskyard.contract.messages.routing import Extent, Form, RouteReply
 from taskyard_router.text.word_lists import word_set
 
 _MAX_CHARS = 200

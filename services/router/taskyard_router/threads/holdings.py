@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from taskyard.contract.messages import Choice
+from taskyard.contract.messages.routing import Choice
 from taskyard.contract.references import paths_in
 from taskyard_router.catalog.index import Index, Profile
 from taskyard_router.inputs.currency import Conversion

@@ -8,7 +8,7 @@ from typing import Any
 
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Choice, Pending
+from taskyard.contract.messages.routing import Choice, Pending
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from taskyard.contract.messages import PreviousTask, RouteReply
+from taskyard.contract.messages.routing import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.inputs.reader import Answer, Slot
 from taskyard_router.plans.builder import PlanBuilder

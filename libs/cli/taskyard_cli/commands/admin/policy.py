@@ -10,7 +10,7 @@ from taskyard.client.admin import AdminClient
 from taskyard.config.files import parse_document
 from taskyard.config.settings import load_settings
 from taskyard.contract.manifest import Manifest, tools_named
-from taskyard.contract.messages import Explanation
+from taskyard.contract.messages.scoping import Explanation
 from taskyard_cli import plugins
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json

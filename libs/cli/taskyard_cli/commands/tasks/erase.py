@@ -1,7 +1,7 @@
 """`taskyard erase`: removes finished tasks' content, after showing which."""
 
 from taskyard import Erasure, SyncClient, TaskyardError
-from taskyard.contract.erasure import NamedTask
+from taskyard.contract.messages.erasure import NamedTask
 from taskyard_cli.client.finding.bulk import is_confirmed
 from taskyard_cli.client.questions import can_ask
 from taskyard_cli.commands.arguments import Parser

@@ -10,7 +10,7 @@ from taskyard.agent.tools.tool import MESSAGE_WITHHELD, Tool
 from taskyard.agent.workflows import differences
 from taskyard.contract.errors import some_of
 from taskyard.contract.fields import named_fields
-from taskyard.contract.runs import RunHistory
+from taskyard.contract.messages.runs import RunHistory
 from taskyard.contract.spelling import normalize_name
 from taskyard.telemetry.masking import scrub_pieces
 from taskyard_cli.validation.trials.messages import Trial, Verdict

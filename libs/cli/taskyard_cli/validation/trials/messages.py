@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from taskyard.contract.errors import Error
-from taskyard.contract.runs import RunHistory
+from taskyard.contract.messages.runs import RunHistory
 
 
 class Loaded(Struct):

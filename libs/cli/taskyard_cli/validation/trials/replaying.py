@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from taskyard import Context, Flow
 from taskyard.agent.workflows import differences
 from taskyard.agent.workflows.execution import SETTLING_TURNS, Execution
-from taskyard.contract.workflows import Ask, Record, Version
+from taskyard.contract.messages.workflows import Ask, Record, Version
 from taskyard_cli.validation.trials.messages import Trial
 from taskyard_cli.validation.trials.unknown import unknown
 

@@ -8,7 +8,7 @@ from typing import Any
 from taskyard import TaskyardError
 from taskyard.bus.connection import UnavailableError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.runs import RunHistory, RunsPage
+from taskyard.contract.messages.runs import RunHistory, RunsPage
 from taskyard.journal import history
 from taskyard.journal.store import Journal
 from taskyard_cli.client.journals import READ_SECONDS, may_read_stream

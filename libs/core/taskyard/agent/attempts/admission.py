@@ -12,7 +12,7 @@ from taskyard.agent.tools.tool import Tool
 from taskyard.bus import blobs
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import schema_digest
-from taskyard.contract.messages import Attempt
+from taskyard.contract.messages.attempts import Attempt
 from taskyard.security import tokens
 
 

@@ -21,10 +21,11 @@ from taskyard.agent.context import Context
 from taskyard.agent.limits.gate import KeyLease, TooSoonError
 from taskyard.agent.notes import Notes
 from taskyard.agent.planner_line import PlannerLine
-from taskyard.contract.erasure import Erasure, ToolErasure, ToolErasureReply
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.contract.limits import QueueReason, exclusive_key
-from taskyard.contract.messages import Attempt, AttemptReply, Words, encode, step_key
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Attempt, AttemptReply, Words, step_key
+from taskyard.contract.messages.erasure import Erasure, ToolErasure, ToolErasureReply
 from taskyard.contract.result import Result
 from taskyard.telemetry import tracing
 from taskyard.telemetry.masking import secrets_at

@@ -14,7 +14,8 @@ from taskyard.agent.attempts.slot import Slot
 from taskyard.agent.limits.gate import TooSoonError
 from taskyard.bus import dead_letters
 from taskyard.bus.claims import Claim
-from taskyard.contract.messages import Attempt, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Attempt
 
 FREE_DELIVERIES = 2
 """A step that is delivered more often than this is suspected of crashing its workers."""

@@ -10,7 +10,8 @@ from taskyard.agent.outputs import Output
 from taskyard.agent.planner_line import PlannerLine
 from taskyard.contract.errors import Error, ErrorCode, TaskyardError, ToolError
 from taskyard.contract.limits import QueueReason
-from taskyard.contract.messages import AttemptReply, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.runtime.service import Node
 from taskyard.security import tokens
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from taskyard.agent.tools.tool import MESSAGE_WITHHELD
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Attempt, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Attempt
 from taskyard.telemetry import logs, tracing
 from taskyard.telemetry.masking import conceal, scrub, scrub_pieces, secrets_in, without_words
 

@@ -10,7 +10,8 @@ import msgspec
 
 from taskyard.agent.planner_line import PlannerLine
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import SubTaskReply, SubTaskRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import SubTaskReply, SubTaskRequest
 from taskyard.contract.result import Result
 
 _decode_canonical = msgspec.json.Decoder(

@@ -21,8 +21,9 @@ from taskyard.agent.workflows import differences
 from taskyard.agent.workflows.execution import SETTLING_TURNS, Execution
 from taskyard.agent.workflows.flow import CallError, Continued, Flow, LocalRun
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import AttemptReply, SuspendReason, Suspension, encode
-from taskyard.contract.workflows import MOST_ITEMS, Record, Version, WorkflowReply, WorkflowRequest
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply, SuspendReason, Suspension
+from taskyard.contract.messages.workflows import MOST_ITEMS, Record, Version, WorkflowReply, WorkflowRequest
 from taskyard.telemetry import tracing
 
 _REQUEST_BYTES = 48 * 1024

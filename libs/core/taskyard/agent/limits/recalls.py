@@ -16,7 +16,7 @@ from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus
 from taskyard.contract import limits
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Attempt
+from taskyard.contract.messages.attempts import Attempt
 
 T = TypeVar("T")
 

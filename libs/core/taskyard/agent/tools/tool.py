@@ -20,7 +20,7 @@ from taskyard.agent.workflows.flow import Flow
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import ToolError, did_you_mean
 from taskyard.contract.manifest import Manifest, build_manifest
-from taskyard.contract.workflows import Version
+from taskyard.contract.messages.workflows import Version
 
 MESSAGE_WITHHELD = "Its message is left out, since the step holds a secret."
 _DEFAULT_LIMIT: int = Settings.model_fields["max_value_bytes"].default

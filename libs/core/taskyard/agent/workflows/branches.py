@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from taskyard.agent.workflows.execution import Branch, Execution, mark_seen
-from taskyard.contract.workflows import Ask
+from taskyard.contract.messages.workflows import Ask
 
 T = TypeVar("T")
 Work = Awaitable[T] | Callable[[], Awaitable[T]]

@@ -17,7 +17,7 @@ import pydantic
 from taskyard.agent.workflows import execution, values
 from taskyard.contract.errors import ToolError
 from taskyard.contract.messages import encode
-from taskyard.contract.workflows import DEFAULT, Ask, as_name, branch_of
+from taskyard.contract.messages.workflows import DEFAULT, Ask, as_name, branch_of
 
 T = TypeVar("T")
 Path = tuple[str | int, ...]

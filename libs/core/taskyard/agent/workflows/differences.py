@@ -4,7 +4,7 @@ from typing import Any
 
 from taskyard.agent.workflows.values import digest
 from taskyard.contract.messages import encode
-from taskyard.contract.workflows import Ask
+from taskyard.contract.messages.workflows import Ask
 from taskyard.telemetry.masking import MASK, conceal
 
 _VALUE_CHARS = 80

@@ -16,8 +16,19 @@ from typing import Any
 from taskyard import clock
 from taskyard.agent.workflows import differences, idleness
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply, encode
-from taskyard.contract.workflows import GIVEN_UP, Ask, Drop, Item, Record, Report, Version, branch_of, has_own_key
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply
+from taskyard.contract.messages.workflows import (
+    GIVEN_UP,
+    Ask,
+    Drop,
+    Item,
+    Record,
+    Report,
+    Version,
+    branch_of,
+    has_own_key,
+)
 from taskyard.telemetry import tracing
 
 LocalFunction = Callable[[], Awaitable[AttemptReply]]

@@ -17,12 +17,12 @@ from taskyard.agent.notes import Noted, checked_fraction
 from taskyard.agent.workflows import branches, defaults, values
 from taskyard.agent.workflows.execution import Branch, Execution
 from taskyard.contract.errors import CODES, Error, ToolError
-from taskyard.contract.messages import NOTE_CHARS, AttemptReply, step_key
+from taskyard.contract.messages.attempts import NOTE_CHARS, AttemptReply, step_key
+from taskyard.contract.messages.workflows import Ask, CallKind, Version, as_name
 from taskyard.contract.references import escape, map_strings
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps import timing
 from taskyard.contract.task import Call, SignalWait
-from taskyard.contract.workflows import Ask, CallKind, Version, as_name
 from taskyard.runtime.threads import in_daemon_thread
 
 T = TypeVar("T")

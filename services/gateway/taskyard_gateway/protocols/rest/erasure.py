@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, Query, Request, Response
 
-from taskyard.contract.erasure import Erasure
+from taskyard.contract.messages.erasure import Erasure
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_of, json_response
 from taskyard_gateway.protocols.rest.jobs import Owner, TaskId

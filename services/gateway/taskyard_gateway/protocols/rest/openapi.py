@@ -6,10 +6,10 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
-from taskyard.contract.erasure import Erasure
 from taskyard.contract.limits import Priority
+from taskyard.contract.messages.erasure import Erasure
+from taskyard.contract.messages.schedules import NamedSchedule, Schedules
 from taskyard.contract.result import Result, Selection, SignalReceipt, TaskOutcome, TaskPage
-from taskyard.contract.schedules import NamedSchedule, Schedules
 from taskyard.contract.task import Id, Labels, OnFailure, Task
 from taskyard_gateway.http.problems import MEDIA_TYPE, Problem
 

@@ -7,8 +7,8 @@ import msgspec
 from fastapi import FastAPI, Header, Query, Request, Response
 
 from taskyard.contract import subjects
+from taskyard.contract.messages.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.result import Result
-from taskyard.contract.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.task import MAX_ID_CHARS
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_of, json_response

@@ -14,10 +14,11 @@ from taskyard.bus.claims import Claim
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
-from taskyard.contract.erasure import ToolErasure, ToolErasureReply
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, SubTaskReply, SubTaskRequest, encode
-from taskyard.contract.workflows import WorkflowReply, WorkflowRequest
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import Attempt, AttemptReply, CancelRun, SubTaskReply, SubTaskRequest
+from taskyard.contract.messages.erasure import ToolErasure, ToolErasureReply
+from taskyard.contract.messages.workflows import WorkflowReply, WorkflowRequest
 from taskyard_planner.adapters.agents.inbox import Inbox, is_inbox_of
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.ports import AttemptId, FromAgent, Listener

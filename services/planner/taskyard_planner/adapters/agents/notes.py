@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
-from taskyard.contract.messages import NOTE_CHARS, AttemptNote
+from taskyard.contract.messages.attempts import NOTE_CHARS, AttemptNote
 from taskyard.contract.result import ProgressNote
 from taskyard.journal.state import State
 from taskyard.journal.step_state import LocalStep, StepState, ToolStep

@@ -10,7 +10,8 @@ from nats.aio.msg import Msg
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
-from taskyard.contract.messages import StillOut, SubTaskReply, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import StillOut, SubTaskReply
 from taskyard.contract.task import MAX_ID_CHARS
 from taskyard.journal.step_state import Phase
 from taskyard.journal.store import Journal

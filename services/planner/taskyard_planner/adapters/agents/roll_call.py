@@ -14,7 +14,8 @@ from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus, UnavailableError, header
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Replica, RollCall, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.replicas import Replica, RollCall
 from taskyard.contract.versions import NO_ID
 from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.inbox import Inbox

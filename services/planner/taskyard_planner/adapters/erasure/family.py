@@ -9,9 +9,18 @@ import msgspec
 
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
-from taskyard.contract.erasure import FindReply, FindRequest, Holders, NamedTask, Run, Survey, SurveyRequest, Why
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Failure, Message, encode
+from taskyard.contract.messages.erasure import (
+    FindReply,
+    FindRequest,
+    Holders,
+    NamedTask,
+    Run,
+    Survey,
+    SurveyRequest,
+    Why,
+)
 from taskyard.journal import facts, tombstone
 from taskyard.journal.store import Journal
 

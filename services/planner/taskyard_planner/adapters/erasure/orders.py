@@ -19,9 +19,9 @@ import msgspec
 from taskyard.bus import jetstream
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
-from taskyard.contract.erasure import AuditErased, AuditErasure, Erasure, FindRequest, NamedTask, Run, Why
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.labels import composed
+from taskyard.contract.messages.erasure import AuditErased, AuditErasure, Erasure, FindRequest, NamedTask, Run, Why
 from taskyard.contract.result import Erased
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.erasure import removal

@@ -18,7 +18,8 @@ from taskyard.bus import blobs, claims, jetstream, partitions, step_queues, stre
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.contract.result import Erased, Result
 from taskyard.journal import tombstone
 from taskyard.journal.state import undo_run

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import PolicyDecision, PreviousTask, Route, RouteReply
+from taskyard.contract.messages.routing import PreviousTask, Route, RouteReply
+from taskyard.contract.messages.scoping import PolicyDecision
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard_planner.engine.commands import Authorize

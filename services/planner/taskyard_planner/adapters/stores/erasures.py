@@ -8,7 +8,7 @@ import msgspec
 from taskyard.bus import jetstream, streams
 from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus
-from taskyard.contract.erasure import Holders
+from taskyard.contract.messages.erasure import Holders
 
 _FORMAT = 1
 

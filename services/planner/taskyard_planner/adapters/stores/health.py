@@ -15,7 +15,7 @@ from taskyard.bus.bucket import Bucket, Entry
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import AttemptReply
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.engine import circuit_breaker
 from taskyard_planner.engine.circuit_breaker import Health

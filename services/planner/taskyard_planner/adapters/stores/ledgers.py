@@ -19,7 +19,8 @@ from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import AttemptReply, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.engine.budget import Charge, Ledger, cost_of, reservation

@@ -11,8 +11,9 @@ from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
-from taskyard.contract.messages import Pending, PreviousTask, encode
-from taskyard.contract.prompt import Exchange
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.prompt import Exchange
+from taskyard.contract.messages.routing import Pending, PreviousTask
 from taskyard.contract.references import Filler, escape, paths_in
 from taskyard.contract.task import Step
 from taskyard.journal import loops

@@ -17,7 +17,8 @@ from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.listing import ExpiredReply, ExpiredRequest, ExpiredTask
 from taskyard.journal import facts
 from taskyard.journal.store import Journal
 from taskyard.runtime.service import Node

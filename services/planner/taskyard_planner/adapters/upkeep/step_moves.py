@@ -13,7 +13,8 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.bus.step_queues import Notice, StepQueue
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Replica, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.replicas import Replica
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.upkeep.step_queues import create_own

@@ -16,7 +16,8 @@ from taskyard.bus.catalog_entries import AgentEntries, Write, read_entry
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Joined, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.replicas import Joined
 from taskyard.contract.versions import NO_ID, Version
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.agents.inbox import is_inbox_of

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from taskyard.contract.caller_tools import manifest_of
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Choice, Route
+from taskyard.contract.messages.routing import Choice, Route
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Step
 from taskyard.journal.state import State

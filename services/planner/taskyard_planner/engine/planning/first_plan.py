@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import Manifest, expression_inputs
-from taskyard.contract.messages import RouteReply
+from taskyard.contract.messages.routing import RouteReply
 from taskyard.contract.task import Task
 from taskyard.journal.state import State
 from taskyard_planner.engine.inputs import Exporting, Inheritance, Planned

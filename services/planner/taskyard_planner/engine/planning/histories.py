@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.workflows import GIVEN_UP, branch_of
+from taskyard.contract.messages.workflows import GIVEN_UP, branch_of
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import CallState, PauseStep, StepState, ToolStep, WorkflowStep

@@ -6,8 +6,8 @@ import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Choice, Route, RouteReply
-from taskyard.contract.prompt import Prompt, Proposal
+from taskyard.contract.messages.prompt import Prompt, Proposal
+from taskyard.contract.messages.routing import Choice, Route, RouteReply
 from taskyard.contract.references import escape
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Budget, Step

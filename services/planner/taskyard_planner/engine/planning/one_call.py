@@ -10,8 +10,8 @@ from datetime import date
 from typing import Any
 
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Choice, Pending, Route, RouteReply
-from taskyard.contract.prompt import Filling, Offer
+from taskyard.contract.messages.prompt import Filling, Offer
+from taskyard.contract.messages.routing import Choice, Pending, Route, RouteReply
 from taskyard.contract.references import escape, nested_deeper
 from taskyard.contract.shapes import properties_of
 from taskyard.contract.spelling import normalize_name

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Route
+from taskyard.contract.messages.routing import Route
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.mistakes import Mistake, late_times
 from taskyard.contract.task import Step, Task

@@ -1,7 +1,7 @@
 """The rules that a kind of step has unless it gives its own. `StepRules` in `kinds` says what each is for."""
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Choice
+from taskyard.contract.messages.routing import Choice
 from taskyard_planner.engine.inputs import StepInput
 from taskyard_planner.engine.reaction import Reaction
 

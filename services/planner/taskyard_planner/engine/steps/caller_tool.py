@@ -5,7 +5,8 @@ The task's `start` holds the caller's tools, so every round of a model and every
 
 from taskyard.contract import caller_tools
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import AttemptReply, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.timing import rfc3339
 from taskyard.journal import facts, step_input

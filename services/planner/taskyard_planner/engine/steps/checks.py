@@ -1,7 +1,8 @@
 """Checks that more than one kind of step makes before it starts."""
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Choice, Route, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.routing import Choice, Route
 from taskyard.contract.references import Filler, paths_in
 from taskyard.contract.steps.needs import UNDO_NAME
 from taskyard.journal import facts, step_input

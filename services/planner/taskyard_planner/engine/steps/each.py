@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Choice
+from taskyard.contract.messages.routing import Choice
 from taskyard.contract.task import Step, Task
 from taskyard.journal import facts, loops
 from taskyard.journal.state import State

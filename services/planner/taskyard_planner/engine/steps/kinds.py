@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol, assert_never
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Choice
+from taskyard.contract.messages.routing import Choice
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, LocalStep, PauseStep, StepState, SubTaskStep, ToolStep, WorkflowStep

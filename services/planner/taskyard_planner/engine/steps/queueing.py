@@ -1,7 +1,7 @@
 """A step's wait for its turn at a tool that has a rate or an exclusive input, or is paused."""
 
 from taskyard.contract.limits import FIRST_CHECK_SECONDS, QueueReason
-from taskyard.contract.messages import AttemptReply
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.journal import facts
 from taskyard.journal.step_state import ToolStep
 from taskyard_planner.engine.reaction import Reaction

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import msgspec
 
 from taskyard.contract.errors import Error
+from taskyard.contract.messages.workflows import ANSWER_SIGNAL
 from taskyard.contract.references import lookup, paths_in
 from taskyard.contract.result import Pause
 from taskyard.contract.steps.needs import steps_in
 from taskyard.contract.steps.timing import RESULT_SIGNAL
 from taskyard.contract.task import SignalWait, Task
-from taskyard.contract.workflows import ANSWER_SIGNAL
 from taskyard.journal import facts
 from taskyard.journal.mailbox import real_data
 from taskyard.journal.state import State

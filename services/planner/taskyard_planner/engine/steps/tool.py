@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Choice
+from taskyard.contract.messages.routing import Choice
 from taskyard.contract.task import Step
 from taskyard.journal import facts
 from taskyard.journal.state import State

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Suspension
+from taskyard.contract.messages.attempts import Suspension
+from taskyard.contract.messages.workflows import GIVEN_UP, Version
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.steps.timing import MAX_WAIT_SECONDS
-from taskyard.contract.workflows import GIVEN_UP, Version
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import LocalStep, Phase, StepState, WorkflowStep

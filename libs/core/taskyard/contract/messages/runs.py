@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from taskyard.contract.messages import Message
+from taskyard.contract.messages.workflows import Record, Version
 from taskyard.contract.task import Id
-from taskyard.contract.workflows import Record, Version
 
 
 class RunsRequest(Message):

@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Meta
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply, Execution, Message, Payload
+from taskyard.contract.messages import Message, Payload
+from taskyard.contract.messages.attempts import AttemptReply, Execution
 from taskyard.contract.task import Call, Id, SignalWait
 
 CallKind = Literal["call", "step", "sleep", "wait", "value", "progress"]

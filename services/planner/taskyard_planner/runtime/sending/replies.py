@@ -3,7 +3,8 @@
 import msgspec
 
 from taskyard.contract.errors import CODES, Error, TaskyardError
-from taskyard.contract.messages import AttemptReply, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply
 from taskyard.contract.references import nested_deeper
 from taskyard_planner.adapters.ports import AttemptId
 from taskyard_planner.engine.inputs import Replied

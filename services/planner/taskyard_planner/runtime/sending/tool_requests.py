@@ -8,7 +8,8 @@ import msgspec
 
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import SubTaskReply, SubTaskRequest, encode
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import SubTaskReply, SubTaskRequest
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.result import Result
 from taskyard.contract.steps.needs import steps_in

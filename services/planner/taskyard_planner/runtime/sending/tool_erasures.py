@@ -5,10 +5,11 @@ import uuid
 
 import msgspec
 
-from taskyard.contract import erasure, subjects
-from taskyard.contract.erasure import Holders, NamedTask, ToolErasure, ToolErasureReply
+from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Role, RoleRequest, encode
+from taskyard.contract.messages import encode, erasure
+from taskyard.contract.messages.erasure import Holders, NamedTask, ToolErasure, ToolErasureReply
+from taskyard.contract.messages.scoping import Role, RoleRequest
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.erasure import orders
 from taskyard_planner.adapters.stores.erasures import Order

@@ -5,12 +5,9 @@ from collections.abc import Callable
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import AttemptReply, Suspension, encode
-from taskyard.contract.references import nested_deeper, referred_paths
-from taskyard.contract.result import ProgressNote
-from taskyard.contract.steps.needs import UNDO_NAME
-from taskyard.contract.task import Task
-from taskyard.contract.workflows import (
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import AttemptReply, Suspension
+from taskyard.contract.messages.workflows import (
     MOST_ITEMS,
     POLL_SECONDS,
     Ask,
@@ -20,6 +17,10 @@ from taskyard.contract.workflows import (
     WorkflowReply,
     WorkflowRequest,
 )
+from taskyard.contract.references import nested_deeper, referred_paths
+from taskyard.contract.result import ProgressNote
+from taskyard.contract.steps.needs import UNDO_NAME
+from taskyard.contract.task import Task
 from taskyard.journal import history
 from taskyard.journal.step_state import LocalStep, WorkflowStep
 from taskyard_planner.adapters.clock import monotonic, now
@@ -30,8 +31,8 @@ from taskyard_planner.engine import calls, inputs
 from taskyard_planner.engine.commands import SendAttempt
 from taskyard_planner.engine.planning import preflight
 from taskyard_planner.runtime.planning import Planning
-from taskyard_planner.runtime.replies import read_reply
 from taskyard_planner.runtime.running_task import RunningTask
+from taskyard_planner.runtime.sending.replies import read_reply
 from taskyard_planner.runtime.wakeup import Wakeup
 
 _PAGE_BYTES = 48 * 1024

@@ -6,20 +6,20 @@ import contextlib
 import msgspec
 
 from taskyard.contract import subjects
-from taskyard.contract.erasure import ToolErasure
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import (
+from taskyard.contract.messages import encode
+from taskyard.contract.messages.attempts import (
     ATTEMPT_FORMAT,
     Attempt,
     AttemptNote,
     AttemptReply,
     SubTaskRequest,
-    encode,
     step_key,
 )
+from taskyard.contract.messages.erasure import ToolErasure
+from taskyard.contract.messages.workflows import WorkflowRequest
 from taskyard.contract.result import Spent, StepNote
-from taskyard.contract.workflows import WorkflowRequest
 from taskyard.journal.step_state import LocalStep, StepState, WorkflowStep
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters.agents.notes import masked
@@ -28,12 +28,12 @@ from taskyard_planner.adapters.ports import AttemptId, FromAgent
 from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import calls, filling
 from taskyard_planner.engine.commands import Authorize, SendAttempt
-from taskyard_planner.runtime import tool_erasures, tool_requests
 from taskyard_planner.runtime.passing import Steering
-from taskyard_planner.runtime.replies import read_reply
 from taskyard_planner.runtime.running_task import RunningTask
+from taskyard_planner.runtime.sending import tool_erasures, tool_requests
+from taskyard_planner.runtime.sending.replies import read_reply
+from taskyard_planner.runtime.sending.workflow_channel import WorkflowChannel
 from taskyard_planner.runtime.wakeup import Wakeup
-from taskyard_planner.runtime.workflow_channel import WorkflowChannel
 
 _SECRET_CHARS = 16 * 1024
 _RESUMED_CHECK_SECONDS = 0.25
