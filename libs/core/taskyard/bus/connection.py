@@ -8,7 +8,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.client import Client
@@ -20,6 +20,7 @@ from taskyard.bus import local, nats_internals
 from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 Headers = dict[str, str]
 
 OLDEST_SERVER = (2, 14)
@@ -64,6 +65,14 @@ class Bus:
         self._follow_ups: set[asyncio.Task[None]] = set()
         self._numbers = itertools.count()
         self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
+        self._owned: dict[type, Any] = {}
+
+    def own(self, kind: type[T]) -> T:
+        """This connection's one instance of a class, such as a cache. It is made on first use, and goes with it."""
+        if kind not in self._owned:
+            self._owned[kind] = kind()
+        owned: T = self._owned[kind]
+        return owned
 
     def options(self, *, wait: bool = True) -> dict[str, Any]:
         """For nats-py. Without `wait`, it soon gives up on a server that is not there."""

@@ -7,7 +7,6 @@ messages it has, so messages that would only queue at the server wait here, and 
 import asyncio
 import os
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 from taskyard.bus import jetstream
 from taskyard.bus.connection import Bus, Headers, UnavailableError
@@ -41,14 +40,15 @@ class _Group:
     sending: asyncio.Task[None] | None = None
 
 
-_groups: WeakKeyDictionary[Bus, dict[str, _Group]] = WeakKeyDictionary()
+class _Groups(dict[str, _Group]):
+    """By stream."""
 
 
 async def store(bus: Bus, stream: str, subject: str, body: bytes, headers: Headers, *, after: int | None = None) -> int:
     """Like `jetstream.store`. The stream must allow atomic batches, and writes made together may land in any order."""
     if len(body) > _LARGEST_BODY or not _gains_by_batches(bus):
         return await jetstream.store(bus, subject, body, headers, after=after)
-    groups = _groups.setdefault(bus, {})
+    groups = bus.own(_Groups)
     group = groups.get(stream) or groups.setdefault(stream, _Group())
     if group.waiting or group.unanswered >= _SENT_AT_ONCE:
         fenced = headers if after is None else headers | {jetstream.EXPECTED_SEQUENCE: str(after)}

@@ -11,7 +11,6 @@ import asyncio
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from taskyard.bus import jetstream
 from taskyard.bus.connection import Bus, UnavailableError
@@ -122,9 +121,6 @@ class _Known:
         return self.reconnects == bus.reconnects and (len(self.layout.counts) == 1 or bus.now() < self.until)
 
 
-_known: WeakKeyDictionary[Bus, _Known] = WeakKeyDictionary()
-
-
 async def read(bus: Bus) -> Layout:
     """The mesh's layout, as it is stored now."""
     return Layout.of((await jetstream.call(bus, f"STREAM.INFO.{FIRST_JOURNAL}"))["config"])
@@ -142,7 +138,7 @@ async def read_settled(bus: Bus) -> Layout:
 
 async def in_use(bus: Bus) -> Layout:
     """The layout, with the earlier journals that have emptied. It is read once, and then kept."""
-    known = _known.get(bus) or _known.setdefault(bus, _Known())
+    known = bus.own(_Known)
     if not known.holds_for(bus):
         async with known.reading:
             if not known.holds_for(bus):
