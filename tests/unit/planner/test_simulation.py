@@ -1,6 +1,8 @@
 """The planner keeps its promises for any plan and any faults. SIMULATION_SCALE=50 runs 50 times as many."""
 
+import gc
 import os
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -107,6 +109,13 @@ def test_a_crowd_keeps_its_promises_when_one_fault_strikes_many_tasks():
 
     taken_over = [each for each in run.journals.values() if any(isinstance(fact, facts.Takeover) for _, fact in each)]
     assert len(taken_over) > run.faults > 0
+
+
+def test_a_mesh_that_has_stopped_is_freed():
+    run = weakref.ref(CrowdSimulation(crowd_scenario(5)).run())
+    gc.collect()
+
+    assert run() is None
 
 
 @examples(4)
