@@ -1790,7 +1790,7 @@ components:
 
         of those tasks are erased. Labels also find rejected tasks, whose errors may quote them. A task that is still
 
-        queued has not ended.'
+        queued has not ended, and a queued copy of one that has is deleted.'
       type: object
       properties:
         task_id:

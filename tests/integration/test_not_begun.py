@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from taskyard import TaskyardError
 from taskyard.bus import jetstream, partitions
 from taskyard.config.settings import load_settings
 from taskyard.contract import subjects
@@ -83,6 +84,7 @@ async def test_a_cancel_of_many_stops_the_tasks_that_have_not_begun(mesh, bus, g
         await ann.submit({"retry_of": "failed"}, task_id="retry")
         await queue_in(bus, 0, "ann", write(job="bad"))
         await ann.submit(write(job="good"), task_id="good")
+        await ann.submit(write(job="bad"), task_id="good")  # The id is taken, so this body never runs.
         await bob.submit(write(job="bad"), task_id="bob's")
 
         async def shown(**filters):
@@ -120,7 +122,7 @@ async def test_an_erasure_by_label_names_the_tasks_that_have_not_begun(mesh, bus
         planned = await operator.erase(labels=labels, owner="cy", dry_run=True)
         partial = await command(mesh, *erase)
 
-        left = dict.fromkeys(("ended", "rerun", "spread", "invalid"), "unfinished") | {"theirs": "other_caller"}
+        left = dict.fromkeys(("rerun", "spread", "invalid"), "unfinished") | {"theirs": "other_caller"}
         assert (ids(planned.tasks), {task.task_id: task.why for task in planned.left}) == (["ended"], left)
         assert (partial.returncode, "spread of cy: it has not ended" in partial.stdout) == (2, True), partial.stdout
         await drain(mesh, bus, gate)
@@ -132,6 +134,41 @@ async def test_an_erasure_by_label_names_the_tasks_that_have_not_begun(mesh, bus
         assert [(task.task_id, task.why) for task in late.left] == [("invalid", "late"), ("theirs", "other_caller")]
         assert (await command(mesh, *erase)).returncode == 0
         assert (await cy.get("invalid")).erased
+
+
+async def test_an_erasure_by_id_waits_for_a_queued_retry_and_deletes_a_queued_copy(mesh, bus, gate):
+    async def queued_bodies():
+        bodies, after = [], 0
+        while stored := await jetstream.get_next(bus, partitions.FIRST.tasks, subjects.submit("cy"), after):
+            bodies, after = [*bodies, stored.body], stored.sequence
+        return b"".join(bodies)
+
+    async with mesh.client("cy") as cy, mesh.client("local") as operator:
+        await cy.ask(write(customer="C-copied"), task_id="copied")
+        await cy.ask(write(), task_id="retried")
+        await fill(mesh, bus, cy, gate)
+        await cy.submit(write(customer="C-copied"), task_id="copied")
+        await cy.submit({"retry_of": "retried", "force": True}, task_id="again")
+        await operator.erase("copied", owner="cy", dry_run=True)
+        assert b"C-copied" in await queued_bodies()
+
+        with pytest.raises(TaskyardError, match="Its retry 'again' has not ended"):
+            await operator.erase("retried", owner="cy")
+        erased = await operator.erase("copied", owner="cy")
+
+        assert (erased.status, erased.left, b"C-copied" in await queued_bodies()) == ("erased", [], False)
+        await drain(mesh, bus, gate)
+
+
+async def test_an_operator_who_names_no_owner_is_told_that_others_tasks_are_left(mesh):
+    async with mesh.client("bob") as bob:
+        await bob.ask(write(customer="C-bob"))
+
+    erased = await command(mesh, "erase", "--label", "customer=C-bob", "--yes")
+    cancelled = await command(mesh, "cancel", "--label", "customer=C-bob", "--yes")
+
+    assert (erased.returncode, "Give --owner '*'" in erased.stdout) == (2, True), erased.stdout
+    assert "Only your own were searched" in cancelled.stderr
 
 
 async def test_a_long_queue_is_read_in_pages_and_cancelled_before_what_runs(tmp_path):

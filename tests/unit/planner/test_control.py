@@ -154,7 +154,8 @@ async def test_a_verb_that_takes_too_long_is_unavailable(release, start, monkeyp
 
     error = (await planner.ask("ann.echo", b'{"text": "hello"}'))["error"]
 
-    assert error == {"code": "unavailable", "message": "The mesh did not see echo through in 0 s."}
+    message = "The mesh did not see echo through in 0 s. `taskyard doctor` names a service that is down."
+    assert error == {"code": "unavailable", "message": message}
 
 
 @pytest.mark.parametrize("verb", asyncapi.VERBS)

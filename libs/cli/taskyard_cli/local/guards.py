@@ -16,7 +16,7 @@ class Guards(msgspec.Struct, kw_only=True):
     secure: bool = False
 
 
-def _last_guards(data: Path) -> Guards:
+def last_guards(data: Path) -> Guards:
     path = data / "guards.json"
     try:
         return msgspec.json.decode(path.read_bytes(), type=Guards)
@@ -28,7 +28,7 @@ def _last_guards(data: Path) -> Guards:
 
 def check_guards(data: Path, *, drops_policy: bool, opens: bool) -> None:
     """Raise if protection would be lost. Each flag is true only where no option asked for that outright."""
-    last = _last_guards(data)
+    last = last_guards(data)
     if last.policy and drops_policy:
         advice = "Pass it again with --policy, or --no-policy to give every caller every scope."
         raise TaskyardError("conflict", f"The mesh in {data} last ran with the policy {last.policy}. {advice}")
@@ -39,5 +39,5 @@ def check_guards(data: Path, *, drops_policy: bool, opens: bool) -> None:
 
 def remember_guards(data: Path, policy: Path | None, *, secure: bool) -> None:
     guards = Guards(policy=str(policy.absolute()) if policy else None, secure=secure)
-    if guards != _last_guards(data):
+    if guards != last_guards(data):
         write_whole(data / "guards.json", msgspec.json.encode(guards) + b"\n")

@@ -45,6 +45,15 @@ class Delivery(Protocol):
     async def nak(self, delay: float = 0) -> None: ...
 
 
+class TaskMessage(Delivery, Protocol):
+    """A message of the task queue that was read ahead of its turn. Acknowledging it deletes it."""
+
+    caller: str
+
+    @property
+    def task_id(self) -> str: ...
+
+
 class Journals(Protocol):
     """Tasks' journals, and the nudges by which planners tell each other to read one."""
 
@@ -84,10 +93,10 @@ class Queues(Protocol):
     async def find_task(self, caller: str, task_id: str) -> Delivery | None:
         """A task's message, ahead of its turn."""
 
-    def find_labelled(
-        self, caller: str | None, labels: Mapping[str, str], retried: Iterable[tuple[str, str]]
-    ) -> AsyncIterator[tuple[str, str]]:
-        """The caller and id of each task in the queue that has these labels, or retries one of these tasks."""
+    def find_related(
+        self, caller: str | None, labels: Mapping[str, str], tasks: Iterable[tuple[str, str]]
+    ) -> AsyncIterator[TaskMessage]:
+        """The messages in the task queue that have these labels, or that repeat or retry one of these tasks."""
 
     async def has_subtask(self, caller: str, task_id: str) -> bool:
         """Whether the wake that starts this sub-task is queued."""

@@ -32,7 +32,7 @@ _DUE_SOON_SECONDS = 10.0
 
 
 class QueuedTask:
-    """A message of the task queue that was read ahead of its turn. Acknowledging it deletes it."""
+    """The `TaskMessage` of the ports."""
 
     def __init__(self, bus: Bus, stream: str, stored: jetstream.Stored) -> None:
         self._bus = bus
@@ -185,18 +185,17 @@ class NatsQueues:
         copies = filter(None, await asyncio.gather(*searches))
         return min(copies, key=lambda copy: copy.stored_at, default=None)
 
-    async def find_labelled(
-        self, caller: str | None, labels: Mapping[str, str], retried: Iterable[tuple[str, str]]
-    ) -> AsyncIterator[tuple[str, str]]:
-        label_keys, retry_keys = _label_keys(labels), list(itertools.starmap(_retry_key, retried))
+    async def find_related(
+        self, caller: str | None, labels: Mapping[str, str], tasks: Iterable[tuple[str, str]]
+    ) -> AsyncIterator[QueuedTask]:
+        label_keys, task_keys = _label_keys(labels), list(itertools.starmap(_task_key, tasks))
         for partition in (await retry(partial(partitions.in_use, self._bus))).partitions:
-            await (index := self._index(partition.tasks, subjects.submit(caller or "*"), _labels_and_retry)).catch_up()
-            sequences = sorted(
-                set.intersection(*map(index.sequences, label_keys)).union(*map(index.sequences, retry_keys))
-            )
+            await (index := self._index(partition.tasks, subjects.submit(caller or "*"), _relations)).catch_up()
+            labelled = set.intersection(*map(index.sequences, label_keys)) if labels else set()
+            sequences = sorted(labelled.union(*map(index.sequences, task_keys)))
             for start in range(0, len(sequences), _AT_ONCE):
                 for message in filter(None, await asyncio.gather(*map(index.get, sequences[start : start + _AT_ONCE]))):
-                    yield message.caller, message.task_id
+                    yield message
 
     async def has_subtask(self, caller: str, task_id: str) -> bool:
         for partition in await self._places(caller, task_id):
@@ -218,9 +217,10 @@ def _task_id(message: QueuedTask) -> list[str]:
     return [message.task_id]
 
 
-def _labels_and_retry(message: QueuedTask) -> list[str]:
-    retry_of = named_retry(message.body)
-    return _label_keys(named_labels(message.body)) + ([_retry_key(message.caller, retry_of)] if retry_of else [])
+def _relations(message: QueuedTask) -> list[str]:
+    """Its labels, its own id, and the id of the task that it retries."""
+    ids = filter(None, (message.task_id, named_retry(message.body)))
+    return _label_keys(named_labels(message.body)) + [_task_key(message.caller, task_id) for task_id in ids]
 
 
 def _label_keys(labels: Mapping[str, str]) -> list[str]:
@@ -228,8 +228,8 @@ def _label_keys(labels: Mapping[str, str]) -> list[str]:
     return [f"label {hash(label)}" for label in composed(labels)]
 
 
-def _retry_key(caller: str, task_id: str) -> str:
-    return f"retry {caller} {task_id}"
+def _task_key(caller: str, task_id: str) -> str:
+    return f"task {caller} {task_id}"
 
 
 def _subtask_id(message: QueuedTask) -> list[str]:

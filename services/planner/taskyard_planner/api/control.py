@@ -61,7 +61,8 @@ def router(context: PlannerContext) -> NatsRouter:
             async with asyncio.timeout(_REPLY_SECONDS):
                 answer = await call_next(message)
         except TimeoutError:
-            answer = Failure(error=Error("unavailable", f"The mesh did not see {verb} through in {_REPLY_SECONDS} s."))
+            problem = f"The mesh did not see {verb} through in {_REPLY_SECONDS} s."
+            answer = Failure(error=Error("unavailable", f"{problem} `taskyard doctor` names a service that is down."))
         except Exception as error:
             answer = Failure(error=context.node.explain(error))
         task_id, about = (request.task_id, request.about) if request else (None, None)

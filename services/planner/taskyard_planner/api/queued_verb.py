@@ -1,5 +1,7 @@
 """The control verb `queued`. It reads the task queues themselves, one after another and a page at a time."""
 
+import asyncio
+import contextlib
 import math
 import re
 from datetime import UTC, datetime
@@ -12,7 +14,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.labels import composed
 from taskyard.contract.messages.queued import QueuedPage, QueuedRequest
-from taskyard.contract.parsing import named_labels, named_retry, parse_task
+from taskyard.contract.parsing import named_id, named_labels, named_retry, parse_task
 from taskyard.contract.result import TaskSummary
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.needs import steps_in
@@ -27,6 +29,8 @@ verbs = Verbs()
 
 _PAGE_SECONDS = 0.25
 """A page takes no more of the queue after this long, since a Client asks again after a second."""
+_READ_SECONDS = 10
+"""Indexing a long queue's ids can outlast a request. The next page then goes on with the same messages."""
 _TITLE_CHARS = 200
 _CURSOR = re.compile(r"[0-9]{1,3}(\.[0-9]{1,18}){2}")
 
@@ -55,8 +59,11 @@ async def queued(request: Request[QueuedRequest]) -> QueuedPage:
     while place.partition < len(streams) and not search.page.cursor:
         stream, search.is_past_until = streams[place.partition], False
         last = place.last or (await jetstream.call(bus, f"STREAM.INFO.{stream}"))["state"]["last_seq"]
-        after = await read_ahead(bus, stream, subject, place.after, last, search.consider)
-        has_more = after < last and not search.is_past_until
+        after = place.after
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_READ_SECONDS):
+                after = await read_ahead(bus, stream, subject, after, last, search.consider)
+        has_more = after < last and (after == place.after or not search.is_past_until)
         place = _Place(place.partition, after, last) if has_more else _Place(place.partition + 1)
         if place.partition < len(streams) and (search.page.tasks or monotonic() > end):
             search.page.cursor = ".".join(map(str, place))
@@ -72,6 +79,8 @@ class _Search:
         """A queue is in order of time, so the rest of it need not be read."""
         self._asked = asked = request.body
         self._bus = request.bus
+        self._queues = request.context.queues
+        self._is_selective = bool(asked.labels or asked.capability or asked.since)
         self._settings = request.context.settings
         self._labels = composed(asked.labels)
         self._since = -math.inf if asked.since is None else read_time("since", asked.since, now()).timestamp()
@@ -87,6 +96,10 @@ class _Search:
             return
         if await Journal(self._bus, message.caller, message.task_id).last_event():
             return  # A message stays in the queue while its task runs, and `list` has that task.
+        if self._is_selective and named_id(message.body):
+            first = await self._queues.find_task(message.caller, message.task_id)
+            if first and first.id != message.id:
+                return  # An id belongs to its first message, which the filters may not choose.
         try:
             task = parse_task(message.body, self._settings)
         except TaskyardError:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from taskyard import Client, Selection, TaskOutcome, TaskSummary, TaskyardError
 from taskyard.client import bulk
 from taskyard.contract.result import UNFINISHED
-from taskyard_cli.client.finding.table import print_tasks, warn_if_behind
+from taskyard_cli.client.finding.table import print_tasks, warn_if_behind, whose_only
 from taskyard_cli.client.questions import can_ask
 from taskyard_cli.display.output import print_json, say
 from taskyard_cli.display.result import say_warnings
@@ -34,7 +34,7 @@ def act_on_many(action: bulk.Action, filters: bulk.Filters, options: argparse.Na
         print_tasks(tasks, with_caller=options.owner is not None, to_stderr=options.json)
         sys.stdout.flush()
     elif not may_miss_some:
-        say(_NONE[action])
+        say(_NONE[action] + whose_only(options.owner))
     if tasks and not options.yes:
         if not can_ask():
             return _refuse(action, tasks, as_json=options.json)

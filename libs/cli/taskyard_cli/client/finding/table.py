@@ -18,6 +18,11 @@ def print_tasks(tasks: Sequence[TaskSummary], *, with_caller: bool, to_stderr: b
     print_table([_HEADINGS[index] for index in kept], cells, say if to_stderr else print)
 
 
+def whose_only(owner: str | None) -> str:
+    """What to add after "no task was found", so that an operator does not take it for the whole mesh."""
+    return "" if owner else " Only your own were searched. An operator can add --owner '*'."
+
+
 def warn_if_behind(is_behind: bool) -> None:
     if is_behind:
         say("warning: The auditor is behind the journal, so the latest tasks and changes may be missing.")

@@ -28,6 +28,7 @@ from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.client.mesh_status import MeshStatus, ServiceStatus, mesh_status
 from taskyard_cli.client.open_runs import OpenRuns, VersionRuns, open_runs
 from taskyard_cli.display.text import counted
+from taskyard_cli.local.guards import last_guards
 from taskyard_cli.local.mesh import names_a_mesh
 from taskyard_cli.local.server.nats_server import find_nats_server
 from taskyard_embeddings import local_model, model_files
@@ -270,6 +271,8 @@ def _keys(settings: Settings) -> Finding:
 
 def _policy(settings: Settings) -> Finding:
     if settings.policy is None:
+        if last := last_guards(settings.data).policy:
+            return "ok", f"None is set here, and the mesh in {settings.data} last ran with {last}."
         return "ok", "None is set, so on a mesh started here every caller has every scope."
     policy = plugins.policy_function("load")(settings.policy)
     return "ok", f"{settings.policy}, with {counted(len(policy.callers), 'caller')}"

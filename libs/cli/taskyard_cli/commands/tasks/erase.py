@@ -47,15 +47,20 @@ def main(argv: list[str]) -> int:
             planned = client.erase(**which, dry_run=True)
             if options.dry_run or not (planned.count or planned.reason):
                 print_json_or_text(options.json, planned, _described(planned))
-                is_partial = any(task.why in ("unfinished", "late") for task in planned.left)
-                return FAILURE if is_partial and not options.dry_run else SUCCESS
+                return FAILURE if _misses_some(planned, options.owner) and not options.dry_run else SUCCESS
             if not _ask(planned):
                 say("Nothing was erased.")
                 return FAILURE
             before = planned.before
         erasure = client.erase(**which, before=before)
     print_json_or_text(options.json, erasure, _described(erasure))
-    return SUCCESS if erasure.status == "erased" else FAILURE
+    return SUCCESS if erasure.status == "erased" and not _misses_some(erasure, options.owner) else FAILURE
+
+
+def _misses_some(erasure: Erasure, owner: str | None) -> bool:
+    """Whether it leaves a task that matches. Only an operator who has named an owner means to leave others' tasks."""
+    missed = ("unfinished", "late") if owner else ("unfinished", "late", "other_caller")
+    return any(task.why in missed for task in erasure.left)
 
 
 def _ask(planned: Erasure) -> bool:

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 
 from taskyard import Client, TaskPage
-from taskyard_cli.client.finding.table import print_tasks, warn_if_behind
+from taskyard_cli.client.finding.table import print_tasks, warn_if_behind, whose_only
 from taskyard_cli.commands.arguments import Parser, whole_number
 from taskyard_cli.commands.filters import add_filters, filters_of
 from taskyard_cli.display.output import print_json, say
@@ -44,7 +44,8 @@ def main(argv: list[str]) -> int:
     elif page.tasks:
         print_tasks(page.tasks, with_caller=options.owner is not None)
     else:
-        say("No task matches." if filters_of(options) or options.cursor else "No tasks yet.")
+        none = "No task matches." if filters_of(options) or options.cursor else "No tasks yet."
+        say(none + whose_only(options.owner))
     if page.cursor and not options.json:
         say(f"There are more. Raise --limit, or add --cursor={page.cursor}")
     return SUCCESS

@@ -7,7 +7,7 @@ import contextlib
 from taskyard import Client, TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.result import TaskSummary
-from taskyard_cli.client.finding.table import print_tasks
+from taskyard_cli.client.finding.table import print_tasks, whose_only
 from taskyard_cli.client.history import look_up
 from taskyard_cli.client.mesh_status import MeshStatus, mesh_status
 from taskyard_cli.client.open_runs import OpenRuns, open_runs
@@ -88,7 +88,7 @@ async def _show_mesh(client: AdminClient, options: argparse.Namespace) -> None:
         print()
         print_tasks(tasks, with_caller=True)
     elif tasks is not None:
-        print("\nNo tasks yet.")
+        print(f"\nNo tasks yet.{whose_only(options.owner)}")
 
 
 async def _recent_tasks(client: Client, mesh: MeshStatus, owner: str | None) -> list[TaskSummary] | None:

@@ -21,7 +21,7 @@ class EraseRequest(Message, kw_only=True):
 
     An id is a `conflict` while its task, a retry of it or its parent has not ended. If it was used several times, all
     of those tasks are erased. Labels also find rejected tasks, whose errors may quote them. A task that is still
-    queued has not ended.
+    queued has not ended, and a queued copy of one that has is deleted.
     """
 
     task_id: Id | None = None

@@ -2,9 +2,9 @@
 
 The auditor says what an order covers, since the journal may have expired. So the audit is erased last.
 
-An order that is pending at a backup goes on after the restore. One by label also reads the last day's rejections and
-the task queues. One from a tool reads the whole audit, and erases a task that is still running, such as the tool's own,
-once it has ended.
+An order that is pending at a backup goes on after the restore. One by id or by label also reads the task queues, and
+one by label the last day's rejections. One from a tool reads the whole audit, and erases a task that is still running,
+such as the tool's own, once it has ended.
 """
 
 import asyncio
@@ -23,6 +23,9 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.labels import composed
 from taskyard.contract.messages.erasure import AuditErased, AuditErasure, Erasure, FindRequest, NamedTask, Run, Why
 from taskyard.contract.result import Erased
+from taskyard.journal import facts
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.erasure import removal
 from taskyard_planner.adapters.erasure.family import Family, Member, UnfinishedError, ask_auditor, family_of, find_runs
@@ -79,13 +82,16 @@ class Job:
         try:
             async with asyncio.timeout(seconds):
                 await self._walk(erase=False)
-                if self.order.labels:
-                    await self._name_queued()
+                if not self.order.holders:
+                    await self._search_queues(erase=False)
                     await self._walk(erase=False)
         except TimeoutError:
             if not (self._covered or self._has_walked):
                 raise UnavailableError(f"No auditor answered in {seconds:g} s.") from None
             more = f"These were found in {seconds:g} s, and there may be more."
+        if self.order.task_id is not None and (queued := next(iter(self._queued), None)):
+            why: Why = "asked" if queued.task_id == self.order.task_id else "retry"
+            raise UnfinishedError(NamedTask(queued.caller, queued.task_id, why))
         return msgspec.structs.replace(self.report(is_done=True), status="planned", reason=more)
 
     async def begin(self) -> Erasure:
@@ -120,9 +126,9 @@ class Job:
 
     async def _try(self, *, is_first: bool) -> bool:
         try:
-            if is_first and self.order.labels:
+            if is_first and not self.order.holders:
                 await self._walk(erase=True)
-                await self._name_queued()
+                await self._search_queues(erase=True)
             # A retry may have copied a task just before it was erased, so look again until nothing is new.
             while await self._walk(erase=True):
                 pass
@@ -168,20 +174,33 @@ class Job:
         self._has_walked = True
         return had_content
 
-    async def _name_queued(self) -> None:
-        """Name the tasks and the copies that are still queued, of which the auditor knows nothing.
+    async def _search_queues(self, *, erase: bool) -> None:
+        """Name the tasks that are still queued, of which the auditor knows nothing, and delete copies of ended ones.
 
         A walk must come before, since a retry has the labels of its task. Another must follow, for the tasks that have
         left the queue meanwhile.
         """
-        order, covered = self.order, [(run.caller, run.task_id) for run in self._covered]
+        order, covered = self.order, [(run.caller, run.task_id) for run in self._covered if run.run]
         self._queued, self._waits_for, unfinished = {}, "The task queue is being searched.", 0
-        async for caller, task_id in self._stores.queues.find_labelled(self._searched, order.labels, covered):
-            is_own = order.owner in (None, caller)
-            self._queued[Run(caller=caller, task_id=task_id, run="")] = "unfinished" if is_own else "other_caller"
-            if (unfinished := unfinished + is_own) == _MOST_NAMED:
-                break
+        async for message in self._stores.queues.find_related(self._searched, order.labels, covered):
+            run = Run(caller=message.caller, task_id=message.task_id, run="")
+            if order.owner not in (None, run.caller):
+                self._queued[run] = "other_caller"
+            elif (ended := await self._if_ended(run)) is None:
+                self._queued[run] = "unfinished"
+                if (unfinished := unfinished + 1) == _MOST_NAMED:
+                    break
+            # A copy can never run, since its id is taken. The task's own message stays until a planner closes the task.
+            elif erase and message.id != ended.message_id:
+                await message.ack()
         self._waits_for = _UNDER_WAY
+
+    async def _if_ended(self, run: Run) -> State | None:
+        journal = Journal(self._bus, run.caller, run.task_id)
+        if (last := await journal.last_event()) is None or last.type != facts.EVENT_TYPES[facts.Finish]:
+            return None
+        await journal.read()
+        return journal.state()
 
     async def _family_of(self, run: Run, known: set[Run], *, erase: bool) -> Family | None:
         order = self.order
