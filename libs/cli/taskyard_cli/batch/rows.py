@@ -17,8 +17,8 @@ _SAMPLE_ROWS = 2000
 _NO_SEPARATOR = "\x1f"
 """A character that no task holds, so that each row is one cell."""
 _TITLE_ROWS = 3
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_OPEN_QUOTE = re.compile(r'[,;\t]*"(?:[^"]|"")*+')
+_QUOTED = re.compile(r'"((?>(?:[^"]+|"")*))"')
+_OPEN_QUOTE = re.compile(r'[,;\t]*"(?>(?:[^"]+|"")*)')
 _HEADING = re.compile(r"(?:task|text|question|prompt|request|input)s?|quer(?:y|ies)", re.IGNORECASE)
 _COMMENT = re.compile(r"(?:#+|//)(?:\s|$)")
 _FILLER = ',;\t" '

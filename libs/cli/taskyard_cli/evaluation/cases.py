@@ -25,7 +25,7 @@ HALVES = {"all": slice(None), "even": slice(0, None, 2), "odd": slice(1, None, 2
 """Rows count from 0."""
 
 # What may stand between rows: space, comments, and the brackets and commas of one JSON list.
-_BETWEEN = re.compile(r"(?:[\s\u200b\ufeff,\[\]]+|(?:#|//).*|/\*(?s:.*?)\*/)*+")
+_BETWEEN = re.compile(r"(?>(?:[\s\u200b\ufeff,\[\]]+|(?:#|//).*|/\*(?s:.*?)\*/)*)")
 _DAY = re.compile(r"\{today([+-]\d{1,4})?\}")
 _EXAMPLE = '{"text": "weather in Oslo", "route": ["weather"]}'
 

@@ -22,7 +22,7 @@ _NOT_PLAIN_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-", b"
 """How ZIP, old Office, gzip, PDF and RTF files start."""
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LONGEST_LINE = 64 * 1024 * 1024
-_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_STRING = r'("(?>(?:[^"\\\n]+|\\.)*)"?)'
 _JSON_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|(/\*(?s:.*))")
 TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _ODD_SPACE = re.compile(rf"{_STRING}|[\xa0\u200b]")

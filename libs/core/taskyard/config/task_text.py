@@ -14,8 +14,8 @@ from taskyard.contract.spelling import normalize_name
 
 # With no suffix to go by, YAML is told from prose by its first line and by one of a task's keys.
 _YAML_TASK = re.compile(r"\A(?:[ \t]*(?:#.*|---)?\n)*(?=\w+:)(?:.*\n)*?(?:steps|text):\s", re.IGNORECASE)
-_YAML_STEPS = re.compile(r"(?:[ \t]*(?:#.*|---)?\n)*+- +\{?(?:id|capability|task|sleep|wait|for_each|if): ")
-_COMMENTED_JSON = re.compile(r'(?:\s*(?://.*|/\*(?s:.*?)\*/))++\s*\[?\s*\{\s*"')
+_YAML_STEPS = re.compile(r"(?>(?:[ \t]*(?:#.*|---)?\n)*)- +\{?(?:id|capability|task|sleep|wait|for_each|if): ")
+_COMMENTED_JSON = re.compile(r'(?>(?:\s*(?://.*|/\*(?s:.*?)\*/))+)\s*\[?\s*\{\s*"')
 _LIST_OF_STEPS = re.compile(r'\s*\[\s*\{\s*"')
 
 RawTask = str | dict[str, Any]

@@ -13,7 +13,7 @@ from taskyard_planner.model.grounding.words import NEGATIONS, Word, stems_of, wo
 
 Span = tuple[int, int]
 
-_PLAIN = re.compile(r"(?:[^\W_]|[\s,'\u2019]|(?<=[^\W\d])[-_]|(?<=[A-Z])\.|[.?!](?!\S))*+")
+_PLAIN = re.compile(r"(?>(?:[^\W_]|[\s,'\u2019]|(?<=[^\W\d])[-_]|(?<=[A-Z])\.|[.?!](?!\S))*)")
 """A text whose marks mean nothing. Others, such as an address or a sum, must be in the request as they are."""
 _ONE = re.compile(r"\ban?(?= (?!(?:few|couple|pair|lot|dozen|group|number|bunch)\b)(\w+(?: \w+)?))", re.IGNORECASE)
 _ONE_OF_A_UNIT = re.compile(r"\b(?:an?|next|last|past|coming|upcoming|previous)(?= )", re.IGNORECASE)
